@@ -22,7 +22,7 @@ def batch_size(network: Network) -> int:
     """Return a batch size at which activations stay in a CPU's cache, or keep a GPU busy."""
     _, height, width = inner_shape(network.spec, network.shape)
     pixels = 2**17 if network.mean.device.type == "cpu" else 2**21
-    return max(4, min(2048, pixels // (height * width * network.spec.views)))
+    return max(4, min(2048, pixels // (height * width * network.spec.views) // 8 * 8))
 
 
 def batches(network: Network, split: Split) -> Iterator[Tensor]:

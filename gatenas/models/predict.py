@@ -16,6 +16,7 @@ from gatenas.data.decoding import Unreadable, read_many
 from gatenas.data.folders import image_files
 from gatenas.data.images import Split
 from gatenas.errors import GatenasError
+from gatenas.models import fast
 from gatenas.models.inference import as_input, batch_size, batches
 from gatenas.models.model import Model
 from gatenas.models.runtime import Session
@@ -23,8 +24,8 @@ from gatenas.models.stages import Step, cascade, macs_by_exit, stages_of
 
 Device = torch.device | str | None
 """None is the CPU."""
-MANY_FILES = 200
-"""From this many files, a CPU earns back the time that it takes to move the model into ONNX Runtime."""
+MANY_IMAGES = 200
+"""From this many, a CPU earns back the time that it takes to compile kernels or to move into ONNX Runtime."""
 TOLERANCE = 1e-4
 
 
@@ -33,7 +34,7 @@ class Predictor:
 
     def __init__(self, model: Model, device: Device = None) -> None:
         self.device = torch.device(device or "cpu")
-        self.network = model.network if self.device.type == "cpu" else copy.deepcopy(model.network).to(self.device)
+        self.network = copy.deepcopy(model.network).to(self.device)
         self.threshold = model.card.early_exit.threshold if model.card.early_exit else 1.0
         self.stages = stages_of(self.network, model.card.early_exit is not None)
         self.steps: Sequence[Step] = self.stages
@@ -45,7 +46,10 @@ class Predictor:
 
     def run(self, split: Split) -> tuple[Tensor, Tensor]:
         """Do the same for a whole split."""
+        if len(split) >= MANY_IMAGES:
+            fast.accelerate(self.network, self.device)
         answers, stops = zip(*map(self, batches(self.network, split)), strict=True)
+        fast.decelerate(self.network)
         return torch.cat(answers), torch.cat(stops)
 
     def accelerate(self) -> None:
@@ -84,9 +88,8 @@ def predict_files(
 
 def _rows(model: Model, files: Iterator[Path], top_k: int, device: Device) -> Iterator[dict[str, Any]]:
     predictor, card = Predictor(model, device), model.card
-    known = card.early_exit is None and card.metrics.get("macs")  # counting them imports torch's slow compiler
-    macs = [known] if known else macs_by_exit(predictor.stages)
-    if len(first := list(islice(files, MANY_FILES))) == MANY_FILES:
+    macs = macs_by_exit(predictor.stages)
+    if len(first := list(islice(files, MANY_IMAGES))) == MANY_IMAGES:
         predictor.accelerate()
 
     def answers(pixels: list[NDArray[np.uint8]]) -> Iterator[dict[str, Any]]:

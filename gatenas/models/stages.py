@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
+from gatenas.space.cost import Counter
 from gatenas.space.gate import Votes
 from gatenas.space.network import Network
 
@@ -78,9 +78,9 @@ def stage_macs(stages: Sequence[Stage]) -> list[int]:
     image = torch.zeros(1, *network.shape, device=network.mean.device)
     costs = []
     for stage in stages:
-        with FlopCounterMode(display=False) as counter:
+        with Counter() as counter:
             network.vote(image, stage.chosen)
-        costs.append(counter.get_total_flops() // 2)
+        costs.append(counter.macs)
     return costs
 
 

@@ -1,6 +1,7 @@
 """The attention blocks: squeeze-and-excitation, the multi-scale family of MAMS-CNN, and Vision Eagle's scout."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -68,30 +69,41 @@ class ChannelsSort(nn.Module):
         self.scorer = nn.Sequential(nn.Linear(2 * channels, rank), nn.Linear(rank, channels))
         self.poolings: dict[tuple[int, int], Tensor] = {}
 
+    def pooling(self, x: Tensor) -> Tensor:
+        """Return the matrix that averages these images over the cells."""
+        size = int(x.shape[2]), int(x.shape[3])
+        pooling = self.poolings.get(size)
+        if pooling is None:
+            pooling = _pooling(*size, x.device)
+            if self.by_product and not torch.compiler.is_compiling():
+                self.poolings[size] = pooling
+        return pooling
+
     def score(self, x: Tensor) -> Tensor:
         """Return N x C scores before the sigmoid, in float32, since rounding them would change the order."""
-        height, width = int(x.shape[2]), int(x.shape[3])
         with torch.autocast(x.device.type, enabled=False):
-            pooling = self.poolings.get((height, width))
-            if pooling is None:
-                pooling = _pooling(height, width, x.device)
-                if self.by_product and not torch.compiler.is_compiling():
-                    self.poolings[height, width] = pooling
             pixels = x.permute(0, 2, 3, 1).flatten(1, 2).float()
-            cells, mean = torch.bmm(pooling.expand(x.shape[0], -1, -1), pixels).split([9, 1], 1)
-            return self.scorer(torch.cat([(cells * self.cell_weights).sum(1), mean.squeeze(1)], 1).relu())
+            return self.score_cells(torch.bmm(self.pooling(x).expand(x.shape[0], -1, -1), pixels))
+
+    def score_cells(self, pooled: Tensor) -> Tensor:
+        """Return the scores, from the N x 10 x C means."""
+        cells, mean = pooled.split([9, 1], 1)
+        return self.scorer(torch.cat([(cells * self.cell_weights).sum(1), mean.squeeze(1)], 1).relu())
+
+    def order(self, scores: Tensor) -> Tensor:
+        """Return each image's channels, strongest first. An integer key breaks ties alike in every runtime."""
+        channels = scores.shape[1]
+        index = torch.arange(channels, device=scores.device)
+        return ((scores.detach() * 2**24).long() * channels - index).argsort(dim=1, descending=True)
 
     def forward(self, x: Tensor) -> Tensor:
         scores = self.score(x)
         scale = (1 + scores.sigmoid()).to(x.dtype)
         if not self.sort:
             return x * scale[:, :, None, None]
-        _, channels, height, width = x.shape
-        # An integer key breaks ties by channel number, the same way in every runtime.
-        index = torch.arange(channels, device=x.device)
-        order = ((scores.detach() * 2**24).long() * channels - index).argsort(dim=1, descending=True)
+        order, (_, channels, height, width) = self.order(scores), x.shape
         if self.by_product:
-            matrix = (index[:, None] == order[:, None, :]) * scale[:, :, None]
+            matrix = (torch.arange(channels, device=x.device)[:, None] == order[:, None, :]) * scale[:, :, None]
             moved = torch.bmm(x.permute(0, 2, 3, 1).flatten(1, 2), matrix)
             return moved.unflatten(1, (height, width)).permute(0, 3, 1, 2)
         first_rows = torch.arange(x.shape[0], device=x.device)[:, None] * channels
@@ -115,16 +127,23 @@ class Hierarchy(nn.Module):
                 layers.append(SqueezeExcite(width, 8, offset=1))
             self.slices.append(nn.Sequential(*layers))
 
+    def split(self, x: Tensor) -> Sequence[Tensor]:
+        """Return the slices. In training it is the last axis that is split, which keeps the gradient channels-last."""
+        if not self.training:
+            return x.chunk(len(self.slices), 1)
+        return [part.permute(0, 3, 1, 2) for part in x.permute(0, 2, 3, 1).chunk(len(self.slices), 3)]
+
+    def join(self, *parts: Tensor) -> Tensor:
+        """Undo `split`."""
+        return torch.cat(parts, 1)
+
     def forward(self, x: Tensor) -> Tensor:
         outputs: list[Tensor] = []
-        # Splitting the last axis keeps the gradient channels-last.
-        parts = x.permute(0, 2, 3, 1).chunk(len(self.slices), 3) if self.training else x.chunk(len(self.slices), 1)
-        for k, (layers, part) in enumerate(zip(self.slices, parts, strict=True)):
-            part = part.permute(0, 3, 1, 2) if self.training else part
+        for k, (layers, part) in enumerate(zip(self.slices, self.split(x), strict=True)):
             if k > (1 if self.level == "res2" else 0):
-                part = torch.cat([outputs[-1], part], 1) if self.level == "mams" else outputs[-1] + part
+                part = self.join(outputs[-1], part) if self.level == "mams" else outputs[-1] + part
             outputs.append(layers(part))
-        return torch.cat(outputs, 1)
+        return self.join(*outputs)
 
 
 class MultiScaleBlock(nn.Module):

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from gatenas.errors import GatenasError
 from gatenas.space.network import Network, build
@@ -31,13 +33,33 @@ class Cost:
         return self.macs + MACS_PER_ACTIVATION * self.activations + MACS_PER_LAYER * self.layers
 
 
+class Counter(TorchDispatchMode):
+    """Counts MACs by `FlopCounterMode`'s formulas, without its import of the compiler, which takes over a second."""
+
+    macs = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.is_inference_mode_enabled() and func.overloadpacket not in flop_registry:
+            with self:  # a convolution arrives whole there, under a name that has no formula
+                if (output := func.decompose(*args, **kwargs or {})) is not NotImplemented:
+                    return output
+        output = func(*args, **kwargs or {})
+        if formula := flop_registry.get(func.overloadpacket):
+            self.macs += formula(*args, **kwargs or {}, out_val=output) // 2
+        return output
+
+
 @torch.no_grad()
 def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
     """Run one image, and return the cost with a row for each layer that has weights."""
     rows: list[dict[str, object]] = []
     sizes: list[int] = []
     counted = 0
-    counter = FlopCounterMode(display=False)
+    counter = Counter()
     names = {module: name for name, module in network.named_modules()}
 
     def record(module: nn.Module, _: object, output: object) -> None:
@@ -46,10 +68,9 @@ def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
             return
         sizes.append(output.numel())
         if params := sum(parameter.numel() for parameter in module.parameters(recurse=False)):
-            total = counter.get_total_flops() // 2
             row = {"layer": names[module], "type": type(module).__name__, "output": list(output.shape[1:])}
-            rows.append(row | {"params": params, "macs": total - counted})
-            counted = total
+            rows.append(row | {"params": params, "macs": counter.macs - counted})
+            counted = counter.macs
 
     leaves = [
         m for m in names if list(m.parameters(recurse=False)) or not (list(m.children()) or type(m) is nn.Identity)
@@ -67,7 +88,7 @@ def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
         for hook in hooks:
             hook.remove()
     params = sum(parameter.numel() for parameter in network.parameters())
-    return Cost(params, counter.get_total_flops() // 2, sum(sizes), len(sizes)), rows
+    return Cost(params, counter.macs, sum(sizes), len(sizes)), rows
 
 
 def measure(network: Network) -> Cost:

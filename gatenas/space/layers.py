@@ -1,7 +1,5 @@
 """Layers that every block and trunk shares."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -57,34 +55,9 @@ class Conv(nn.Conv2d):
         return y.permute(0, 2, 3, 1).reshape(-1, height, width, self.out_channels).permute(0, 3, 1, 2)
 
 
-class Norm(nn.BatchNorm2d):
-    """BatchNorm that can leave channels-last, in which a CPU is several times slower on very few channels."""
-
-    planar = False
-    """Set by `trainers.speed`."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.planar and self.training:
-            return _Relayout.apply(super().forward(_Relayout.apply(x, False)), True)
-        return super().forward(x)
-
-
-class _Relayout(torch.autograd.Function):
-    """Copies into or out of channels-last, and copies the gradient back, which `contiguous` does not."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, last: bool) -> Tensor:
-        ctx.last = last
-        return x.clone(memory_format=torch.channels_last if last else torch.contiguous_format)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad.contiguous(memory_format=torch.contiguous_format if ctx.last else torch.channels_last), None
-
-
 def norm_relu(channels: int) -> list[nn.Module]:
     """Return BatchNorm and ReLU."""
-    return [Norm(channels), nn.ReLU(inplace=True)]
+    return [nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

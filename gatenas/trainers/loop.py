@@ -11,6 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from gatenas.models import fast
 from gatenas.models.inference import collect_votes, score
 from gatenas.models.model import pack
 from gatenas.space.cost import measure
@@ -61,7 +62,7 @@ class Trainer:
                 layer.momentum = max(layer.momentum, min(0.5, 10 / self.steps))
         self.teacher = copy.deepcopy(job.teacher)
         for network in filter(None, (self.network, self.teacher)):
-            speed.accelerate(network.eval(), self.device)
+            fast.accelerate(network.eval(), self.device)
         self.optimiser = Optimiser(self.network, job.recipe, start.inherited(job, self.network))
         self.autocast = torch.autocast(
             self.device.type, torch.bfloat16, enabled=speed.has_bf16(self.device), cache_enabled=False
@@ -77,7 +78,7 @@ class Trainer:
         """Take one step. On CUDA this is captured whole, so nothing here may read a tensor's value."""
         pixels, labels, draws, (rate, ramp) = self.feed.next()
         images = augment(pixels, draws, self.recipe)
-        self.network.zero_grad()
+        self.optimiser.clear()  # a capture that failed may have left gradients
         with self.autocast:
             votes = self.network.vote(images, self.state.active, self.scale)
             with torch.no_grad():
@@ -222,8 +223,8 @@ class Trainer:
         outcome.val_accuracy, outcome.val_metric = score(votes.fused(), self.val.labels), self._score(votes)
         outcome.curve[-1]["val_metric"] = outcome.val_metric
         self.run_step.reset()
+        fast.decelerate(self.network)
         network = self.network.keep(self.state.active).cpu()
-        speed.decelerate(network)
         cost = measure(network)
         outcome.params, outcome.macs = cost.params, cost.macs
         outcome.weights = pack(network.state_dict()) if job.keep_weights else None

@@ -1,12 +1,16 @@
-"""Optimisers whose steps can be captured: rates are tensors, and nothing is read back from the device."""
+"""Optimisers whose steps can be captured: rates are tensors, and nothing is read back from the device.
 
-import warnings
+They use `torch.optim`'s functions, since the first use of its classes spends over a second importing the compiler.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from gatenas.space.recipe import Recipe
 
@@ -16,9 +20,7 @@ OTHER_RATE = 5.0
 """Under Muon, what is not a filter takes Nesterov SGD at this multiple of the rate."""
 FRESH_RATE = 10.0
 """In fine-tuning, new layers learn this much faster than inherited ones."""
-
-# Warm-up steps run a capturable optimiser uncaptured on purpose.
-warnings.filterwarnings("ignore", ".*capturable=True.*without CUDA graph capture")
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -33,37 +35,22 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x
 
 
-class Muon(torch.optim.Optimizer):
-    """Orthogonalised momentum on filters that are held at a fixed norm.
+def muon(filters: list[Tensor], grads: list[Tensor], momenta: list[Tensor], rate: Tensor) -> None:
+    """Take a step of orthogonalised momentum, on filters that are held at a fixed norm.
 
     `torch.optim.Muon` takes only matrices, one at a time. This takes all filters of a shape as one batch.
     """
-
-    def __init__(self, filters: list[nn.Parameter], lr: Tensor) -> None:
-        super().__init__(filters, {"lr": lr})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        filters = [weight for weight in group["params"] if weight.grad is not None]
-        if not filters:
-            return
-        for weight in filters:
-            if not self.state[weight]:
-                self.state[weight]["momentum"] = torch.zeros_like(weight)
-        momenta, grads = [self.state[weight]["momentum"] for weight in filters], [weight.grad for weight in filters]
-        torch._foreach_mul_(momenta, MUON_MOMENTUM)
-        torch._foreach_add_(momenta, grads)
-        torch._foreach_add_(grads, momenta, alpha=MUON_MOMENTUM)
-        by_shape = defaultdict(list)
-        for weight in filters:
-            by_shape[weight.shape].append(weight)
-        for shape, same in by_shape.items():
-            views = [weight.permute(0, 2, 3, 1) for weight in same]  # contiguous, in channels-last
-            weights = torch.stack(views).flatten(2)
-            updates = orthogonalise(torch.stack([weight.grad.permute(0, 2, 3, 1) for weight in same]).flatten(2))
-            weights = weights * (shape[0] ** 0.5 / weights.norm(dim=(1, 2), keepdim=True)) - group["lr"] * updates
-            torch._foreach_copy_(views, weights.reshape(len(same), *views[0].shape).unbind())
+    torch._foreach_mul_(momenta, MUON_MOMENTUM)
+    torch._foreach_add_(momenta, grads)
+    torch._foreach_add_(grads, momenta, alpha=MUON_MOMENTUM)
+    by_shape = defaultdict(list)
+    for weight, grad in zip(filters, grads, strict=True):
+        by_shape[weight.shape].append((weight.permute(0, 2, 3, 1), grad.permute(0, 2, 3, 1)))  # contiguous views
+    for shape, pairs in by_shape.items():
+        views, slopes = zip(*pairs, strict=True)
+        weights, updates = torch.stack(views).flatten(2), orthogonalise(torch.stack(slopes).flatten(2))
+        weights = weights * (shape[0] ** 0.5 / weights.norm(dim=(1, 2), keepdim=True)) - rate * updates
+        torch._foreach_copy_(views, weights.reshape(len(pairs), *views[0].shape).unbind())
 
 
 class Optimiser:
@@ -89,42 +76,50 @@ class Optimiser:
         peaks = [{"fresh": FRESH_RATE * lr, "nesterov": OTHER_RATE * lr, "zeros": 1e-3}.get(k, lr) for k in kinds]
         self._peaks = torch.tensor(peaks, device=device)
         self._rates = self._peaks.clone()
-        self._parts: dict[str, torch.optim.Optimizer] = {}
-        for (kind, group), rate in zip(kinds.items(), self._rates, strict=True):
-            if kind == "muon":
-                self._parts[kind] = Muon(group, rate)
-            elif kind in ("sgd", "nesterov"):
-                nesterov = kind == "nesterov" and recipe.momentum > 0
-                self._parts[kind] = torch.optim.SGD(
-                    group, rate, recipe.momentum, weight_decay=decay, nesterov=nesterov, fused=True
-                )
-            else:
-                adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
-                self._parts[kind] = adam(group, rate, weight_decay=decay, fused=True, capturable=device.type == "cuda")
+        self._kinds, self._momentum, self._decay = kinds, recipe.momentum, decay
+        self._state = {weight: _fresh_state(kind, weight) for kind, group in kinds.items() for weight in group}
         self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
 
+    @torch.no_grad()
     def step(self, factor: Tensor) -> None:
         """Update every weight that has a gradient, at `factor` times its peak rate, and clear the gradients."""
         torch.mul(self._peaks, factor, out=self._rates)
-        for part in self._parts.values():
-            part.step()
-            part.zero_grad()
+        for (kind, group), rate in zip(self._kinds.items(), self._rates, strict=True):
+            if weights := [weight for weight in group if weight.grad is not None]:
+                state = map(list, zip(*(self._state[weight].values() for weight in weights), strict=True))
+                self._update(kind, rate, weights, [weight.grad for weight in weights], *state)
+        self.clear()
+
+    def _update(self, kind: str, rate: Any, weights: list[Any], grads: list[Any], *state: list[Any]) -> None:
+        common: dict[str, Any] = {"lr": rate, "weight_decay": self._decay, "maximize": False, "fused": True}
+        if kind == "muon":
+            muon(weights, grads, state[0], rate)
+        elif kind in ("sgd", "nesterov"):
+            nesterov = kind == "nesterov" and self._momentum > 0
+            momenta = state[0] if self._momentum else []
+            sgd(weights, grads, momenta, momentum=self._momentum, dampening=0, nesterov=nesterov, **common)
+        else:
+            adam(
+                weights, grads, state[0], state[1], [], state[2], decoupled_weight_decay=kind != "adam", **ADAM | common
+            )
+
+    def clear(self) -> None:
+        """Forget the gradients."""
+        for weight in self._state:
+            weight.grad = None
 
     def state(self) -> dict[str, Tensor]:
         """Return momenta and step counts by name."""
-        return {
-            f"{self._names[weight]}/{key}": value
-            for part in self._parts.values()
-            for weight, state in part.state.items()
-            for key, value in state.items()
-            if value is not None
-        }
+        return {f"{self._names[weight]}/{key}": one for weight, own in self._state.items() for key, one in own.items()}
 
     def load(self, tensors: dict[str, Tensor]) -> None:
         """Undo `state`."""
-        homes = {self._names[w]: (part, w) for part in self._parts.values() for w in part.param_groups[0]["params"]}
+        state = self.state()
         for name, value in tensors.items():
-            owner, key = name.split("/")
-            part, weight = homes[owner]
-            # Fused kernels need the state laid out as its weight is.
-            part.state[weight][key] = torch.empty_like(weight).copy_(value) if value.ndim else value.to(weight.device)
+            state[name].copy_(value)
+
+
+def _fresh_state(kind: str, weight: Tensor) -> dict[str, Tensor]:
+    names = {"muon": ["momentum"], "sgd": ["momentum_buffer"], "nesterov": ["momentum_buffer"]}.get(kind)
+    state = {name: torch.zeros_like(weight) for name in names or ("exp_avg", "exp_avg_sq")}
+    return state if names else state | {"step": torch.zeros((), device=weight.device)}

@@ -11,7 +11,7 @@ import torch
 
 from gatenas.data.images import Images
 from gatenas.errors import GatenasError
-from gatenas.models import hardware
+from gatenas.models import fast, hardware
 from gatenas.progress import say
 from gatenas.text import plural
 from gatenas.trainers import speed
@@ -49,7 +49,7 @@ class Pool:
             torch.backends.cudnn.benchmark = True
             self._streams = [torch.cuda.Stream(self.device) for _ in range(self.slots)]
         else:
-            speed.keep_freed_memory()
+            fast.keep_freed_memory()
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._running)

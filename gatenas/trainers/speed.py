@@ -1,9 +1,7 @@
-"""The fast paths, chosen for the device. None changes a network's weights or what it computes."""
+"""The device, and the fast paths of a training step on it. None changes what a network computes."""
 
-import ctypes
 import importlib.util
 import os
-import platform
 import shutil
 from collections.abc import Callable
 
@@ -12,12 +10,9 @@ from torch import nn
 
 from gatenas.errors import GatenasError
 from gatenas.progress import say
-from gatenas.space.blocks import ChannelsSort, MultiScaleBlock
-from gatenas.space.layers import Conv, Norm
+from gatenas.space.blocks import MultiScaleBlock
 from gatenas.space.trunks import Unit
 
-FOLD_TO = {"cuda": 64, "cpu": 8}
-MOST_FOLDS = 16
 COMPILE_SECONDS = 240
 """Compiling a network's units takes up to two minutes, so only a job that has this long to go does it."""
 WARM_UP_STEPS = 3
@@ -41,40 +36,6 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of one step's activations in the next, rather than map and fault it in afresh."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
-
-
-def accelerate(network: nn.Module, device: torch.device) -> None:
-    """Move a network to the device, channels-last, and switch on its layers' fast forms."""
-    network.to(device)
-    if getattr(network, "own", None):  # a user's module may call `view`, which channels-last would break
-        return
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-        if isinstance(layer, Conv):
-            layer.fold_to = FOLD_TO.get(device.type, 0) if layer.in_channels < 32 else 0
-            layer.fold_to = min(layer.fold_to, MOST_FOLDS * layer.out_channels)
-        if isinstance(layer, Norm):
-            layer.planar = device.type == "cpu" and layer.num_features < 8
-        if isinstance(layer, ChannelsSort):
-            layer.by_product = True
-
-
-def decelerate(network: nn.Module) -> None:
-    """Put layers back in their plain forms, whose cost is the network's."""
-    for layer in network.modules():
-        for switch in ("fold_to", "planar", "by_product", "_compiled_call_impl"):
-            vars(layer).pop(switch, None)
-        if isinstance(layer, ChannelsSort):
-            layer.poolings.clear()
 
 
 def can_compile(device: torch.device) -> bool:

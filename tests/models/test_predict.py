@@ -63,7 +63,7 @@ def test_files_come_in_order_and_a_bad_one_stops_nothing(plain, tmp_path):
 def test_long_lists_run_in_onnx_runtime_with_the_same_answers(exiting, tmp_path, monkeypatch):
     model, split = exiting
     paths = save_all(split, tmp_path)
-    monkeypatch.setattr(predict, "MANY_FILES", 10)
+    monkeypatch.setattr(predict, "MANY_IMAGES", 10)
     sizes, call = [], Session.__call__
     monkeypatch.setattr(Session, "__call__", lambda self, *x: sizes.append(len(x[0])) or call(self, *x))
     rows = list(predict_files(model, paths, 1, "cpu"))

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from gatenas.errors import GatenasError
+from gatenas.models.fast import accelerate
 from gatenas.space.layers import Conv
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
@@ -33,13 +34,14 @@ def test_a_folded_convolution_is_the_plain_one(inputs, outputs, kernel, width):
     assert_same_outputs_and_gradients(plain, fast, torch.randn(3, inputs, 6, width))
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_fast_paths_change_neither_results_nor_weights(compiled):
+@pytest.mark.parametrize(("kernels", "compiled"), [(True, False), (False, False), (False, True)])
+def test_fast_paths_change_neither_results_nor_weights(kernels, compiled, monkeypatch):
+    monkeypatch.setattr("gatenas.kernels.compiler.suits_this_processor", lambda: kernels)
     torch.manual_seed(0)
     spec = Architecture(width=4, depth=1, stages=1 if compiled else 2, attention="mams", structure="B", groups=2)
     plain = build(spec, (3, 16, 16), 5)
     fast = copy.deepcopy(plain)
-    speed.accelerate(fast, CPU)
+    accelerate(fast, CPU)
     if compiled:
         speed.compile_units(fast, backend="aot_eager")
     assert_same_outputs_and_gradients(plain, fast, torch.rand(8, 3, 16, 16))

@@ -1,0 +1,50 @@
+"""Switches a network's layers to the forms that are fastest on a device. Weights and answers stay as they are."""
+
+import ctypes
+import platform
+
+import torch
+from torch import nn
+
+from gatenas.space.blocks import ChannelsSort
+from gatenas.space.layers import Conv
+
+FOLD_TO = {"cuda": 64, "cpu": 8}
+MOST_FOLDS = 16
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of one step's activations in the next, rather than map and fault it in afresh."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def accelerate(network: nn.Module, device: torch.device) -> None:
+    """Move a network to the device, channels-last, and switch on its layers' fast forms."""
+    network.to(device)
+    if getattr(network, "own", None):  # a user's module may call `view`, which channels-last would break
+        return
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        if isinstance(layer, Conv):
+            layer.fold_to = FOLD_TO.get(device.type, 0) if layer.in_channels < 32 else 0
+            layer.fold_to = min(layer.fold_to, MOST_FOLDS * layer.out_channels)
+        if isinstance(layer, ChannelsSort):
+            layer.by_product = True
+    if device.type == "cpu":
+        from gatenas.kernels import compiler, forms
+
+        if compiler.suits_this_processor():
+            forms.attach(network)
+
+
+def decelerate(network: nn.Module) -> None:
+    """Put layers back in their plain forms, whose cost is the network's."""
+    for layer in network.modules():
+        for switch in ("fold_to", "forward", "split", "join", "by_product", "_compiled_call_impl"):
+            vars(layer).pop(switch, None)
+        if isinstance(layer, ChannelsSort):
+            layer.poolings.clear()
