@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from gatenas.config import gather
-from gatenas.models.hardware import cores
+from gatenas.hardware import cores
 from gatenas.space.network import build
 from gatenas.trainers.speed import has_bf16, pick_device
 

@@ -22,10 +22,11 @@ from PIL import Image
 
 from gatenas.data.loading import load
 from gatenas.data.options import DataOptions
+from gatenas.hardware import cores
 
 CLASSES = 4
 PHOTO_SIZE = (192, 256)
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = cores()
 
 
 def write_photos(root: Path, count: int) -> float:

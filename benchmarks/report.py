@@ -15,7 +15,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from gatenas.files import write_json
-from gatenas.models.hardware import processor
+from gatenas.hardware import processor
 from gatenas.search.folder import SUMMARY, Row, read_summary
 
 PROMOTED_SHARE = 0.25
@@ -39,13 +39,18 @@ def multiplied(jobs: list[Row], trials: int) -> list[Row]:
     return rows + [row | {"phase": "promote", "epochs": 3 * row["epochs"]} for row in promoted]
 
 
+def multiply_run(run: Path, copy: Path, trials: int) -> None:
+    """Copy a run, with its summary grown to so many trials."""
+    summary = read_summary(run)
+    shutil.copytree(run, copy, dirs_exist_ok=True)
+    write_json(copy / SUMMARY, summary | {"trials": trials, "jobs": multiplied(summary["jobs"], trials)})
+
+
 def measure(run: Path, copy: Path, trials: int) -> None:
     """Print the time and size of the report of a multiplied copy of `run`."""
     import gatenas.trainers.finish  # noqa: F401 - a search has torch loaded before it writes its report
 
-    summary = read_summary(run)
-    shutil.copytree(run, copy, dirs_exist_ok=True)
-    write_json(copy / SUMMARY, summary | {"trials": trials, "jobs": multiplied(summary["jobs"], trials)})
+    multiply_run(run, copy, trials)
     print(f"{trials:,} trials, on {processor()}")
     for build in range(1, REPEATS + 1):
         began = time.perf_counter()

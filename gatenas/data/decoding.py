@@ -1,14 +1,11 @@
 """The one rule that turns a picture into a model's input, in training, `evaluate` and `predict` alike."""
 
-import os
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +21,7 @@ RESIZE_RULE = (
     "height, with no crop or padding."
 )
 MAX_PIXELS = 200_000_000
-THREADED_BYTES = 16_000
-"""Smaller files spend their time in Python, where threads only queue for the interpreter's lock."""
+Picture = tuple[NDArray[np.uint8], Size]
 
 _NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 """Pillow recognises these, but needs another program to draw them."""
@@ -34,8 +30,6 @@ _TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
 # Pillow warns at its own limit and refuses at twice that, which is short of ours.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-File = TypeVar("File", bound=str | Path)
 
 
 class Unreadable(GatenasError):
@@ -51,35 +45,7 @@ class Unreadable(GatenasError):
 
 def decode(path: str | Path, shape: Shape) -> NDArray[np.uint8]:
     """Read a file as H x W x C for a model of `shape` (C, H, W), or raise `GatenasError` with the reason."""
-    return _read(path, shape)[0]
-
-
-def decode_many(paths: Iterable[File], shape: Shape) -> Iterator[tuple[File, NDArray[np.uint8] | GatenasError]]:
-    """Decode files in parallel, and yield each in order with its pixels or its error. Few are held at once."""
-    for path, result in read_many(paths, shape):
-        yield path, result if isinstance(result, Unreadable) else result[0]
-
-
-def read_many(
-    paths: Iterable[File], shape: Shape
-) -> Iterator[tuple[File, tuple[NDArray[np.uint8], Size] | Unreadable]]:
-    """Do as `decode_many`, and give each picture's original size too."""
-
-    def attempt(path: File) -> tuple[File, tuple[NDArray[np.uint8], Size] | Unreadable]:
-        try:
-            return path, _read(path, shape)
-        except Unreadable as error:
-            return path, Unreadable(path, error.reason)  # A fresh one, whose traceback holds on to no pixels.
-
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    waiting: deque[Callable[[], Any]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for path in paths:
-            waiting.append(pool.submit(attempt, path).result if _is_large(path) else partial(attempt, path))
-            if len(waiting) > 4 * threads:
-                yield waiting.popleft()()
-        for result in waiting:
-            yield result()
+    return read(path, shape)[0]
 
 
 def conform(images: Any, shape: Shape, where: str = "The images") -> NDArray[np.uint8]:
@@ -129,7 +95,8 @@ def formats() -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in ("JPEG", "PNG", *Image.ID) if name not in _NOT_PICTURES))
 
 
-def _read(path: str | Path, shape: Shape) -> tuple[NDArray[np.uint8], Size]:
+def read(path: str | Path, shape: Shape) -> Picture:
+    """Do as `decode`, and give the picture's original size too."""
     with _opened(path) as image:
         size = _upright_size(image, image.getexif())
         image.draft(None, (max(shape[1:]),) * 2)  # A square, since the picture may yet be turned.
@@ -159,10 +126,3 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise Unreadable(path, reason.rstrip(".")) from None
-
-
-def _is_large(path: str | Path) -> bool:
-    try:
-        return os.stat(path).st_size >= THREADED_BYTES  # noqa: PTH116 - building a Path costs more than the call
-    except (OSError, ValueError):
-        return False

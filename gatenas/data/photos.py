@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from gatenas import files
 from gatenas.data import cache, sizing
-from gatenas.data.decoding import RESIZE_RULE, Unreadable, measure, read_many
+from gatenas.data.decoding import RESIZE_RULE, Picture, Unreadable, measure
 from gatenas.data.layout import check_room
+from gatenas.data.parallel import read_many
 from gatenas.data.source import Decoded, Shape, Size, hash64, is_grey, pixel_hash
 from gatenas.progress import Status, say, show
 
@@ -25,8 +26,6 @@ _RECORD = np.dtype([("stamp", np.uint64), ("hash", np.uint64), ("size", np.int64
 _DONORS = 8
 """How many recent entries are searched for files that are already decoded."""
 _BLOCK_PIXELS = 2**20
-
-_Picture = tuple[NDArray[np.uint8], Size]
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ def _write(folder: Path, paths: Sequence[str], stamps: NDArray[np.uint64], shape
     return entry
 
 
-def _pictures(paths: Sequence[str], stamps: NDArray[np.uint64], shape: Shape) -> Iterator[_Picture | Unreadable]:
+def _pictures(paths: Sequence[str], stamps: NDArray[np.uint64], shape: Shape) -> Iterator[Picture | Unreadable]:
     """Yield every file's picture, and decode only those that no recent entry holds."""
     donors = [entry for folder in cache.entries(shape)[:_DONORS] if (entry := _open(folder, shape))]
     donor_of, row_of = np.full(len(paths), -1), np.zeros(len(paths), np.int64)
@@ -120,7 +119,8 @@ def _pictures(paths: Sequence[str], stamps: NDArray[np.uint64], shape: Shape) ->
         _, ours, theirs = np.intersect1d(stamps, donor.index["stamp"], return_indices=True)
         readable = ~np.isin(theirs, list(donor.reasons))
         donor_of[ours[readable]], row_of[ours[readable]] = number, theirs[readable]
-    fresh = read_many((path for path, number in zip(paths, donor_of, strict=True) if number < 0), shape)
+    missing = (path for path, number in zip(paths, donor_of, strict=True) if number < 0)
+    fresh = read_many(missing, shape, int((donor_of < 0).sum()))
     for number, row in zip(donor_of, row_of, strict=True):
         if number < 0:
             yield next(fresh)[1]
@@ -129,7 +129,7 @@ def _pictures(paths: Sequence[str], stamps: NDArray[np.uint64], shape: Shape) ->
             yield np.broadcast_to(donor.pixels[row], (*shape[1:], shape[0])), donor.index["size"][row]
 
 
-def _with_progress(pictures: Iterator[_Picture | Unreadable], total: int) -> Iterator[_Picture | Unreadable]:
+def _with_progress(pictures: Iterator[Picture | Unreadable], total: int) -> Iterator[Picture | Unreadable]:
     started = shown = time.monotonic()
     for done, picture in enumerate(pictures, 1):
         if (now := time.monotonic()) - shown > 0.25:

@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import itertools
 import struct
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,8 @@ from gatenas.kernels.language import BUILDER, FLOAT, INT, LANES, POINTER, Array,
 
 KINDS = {Array: (POINTER, "Q"), Int: (INT, "q"), Real: (FLOAT, "f4x")}
 """What a kernel may take, with its type in LLVM and its eight bytes in `struct`."""
-_SERIAL = itertools.count()
+_FLOATS: dict[str, Any] = {"dtype": torch.float32, "device": torch.device("cpu")}
+_SERIAL, _COMPILING = itertools.count(), threading.Lock()
 
 
 class Thread(NamedTuple):
@@ -42,12 +44,18 @@ class Kernel:
         self._function = function
         self._kinds = [Int, *(one.annotation for one in parameters if one.kind != one.KEYWORD_ONLY)]
         self._layout = struct.Struct("=" + "".join(KINDS[kind][1] for kind in self._kinds))
-        self._address = cache(lambda **constants: _compile(self._trace(constants)))
+        self._address = cache(self._compiled)
 
     def __call__(self, *arguments: Tensor | float, **constants: int) -> None:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("the CPU kernels have no gradients of gradients")
         threads = torch.get_num_threads()
         values = [one if isinstance(one, (int, float)) else one.data_ptr() for one in arguments]
         _parallel_for()(0, threads, 1, self._address(**constants), self._layout.pack(threads, *values))
+
+    def _compiled(self, **constants: int) -> int:
+        with _COMPILING:
+            return _compile(self._trace(constants))
 
     def _trace(self, constants: dict[str, int]) -> ir.Function:
         signature = ir.FunctionType(ir.VoidType(), [INT, INT, POINTER])
@@ -67,7 +75,7 @@ class Kernel:
 
 
 def _compile(function: ir.Function) -> int:
-    """Return the address of a function's machine code."""
+    """Return the address of a function's machine code. Only one thread at a time may be in here."""
     machine, engine = _backend()
     module = binding.parse_assembly(str(function.module))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -86,13 +94,13 @@ def dense(images: Tensor) -> Tensor:
 
 def blank(count: int, channels: int, height: int, width: int) -> Tensor:
     """Return room for such images."""
-    return torch.empty(count, channels, height, width, dtype=torch.float32, memory_format=torch.channels_last)
+    return torch.empty(count, channels, height, width, **_FLOATS, memory_format=torch.channels_last)
 
 
 def buffers(floats: int) -> tuple[Tensor, int]:
     """Return scratch memory for each thread, and the distance from one thread's to the next."""
     stride = round_up(floats, 2 * LANES) + 2 * LANES
-    return torch.empty(torch.get_num_threads(), stride, dtype=torch.float32), stride
+    return torch.empty(torch.get_num_threads(), stride, **_FLOATS), stride
 
 
 def round_up(count: Any, multiple: int) -> Any:

@@ -1,7 +1,6 @@
 """Which layers the kernels stand in for, and on which inputs. Anything else takes the layer's plain form."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -29,33 +28,46 @@ LARGEST_MIX = 64 * 64
 
 
 def attach(network: nn.Module) -> None:
-    """Give the layers that have kernels methods of their own. Deleting those attributes restores the plain forms."""
+    """Give the layers that have kernels methods of their own, and list those in each layer's `fast_methods`."""
     for layer in network.modules():
-        if form := _form(layer):
-            layer.forward = partial(form, layer)
-        if isinstance(layer, Hierarchy):
-            vars(layer).update(split=partial(_split, layer), join=partial(_join, layer))
-    uses = Counter(layer for _, layer in network.named_modules(remove_duplicate=False))
-    for chain in uses:
-        for layer, after in pairwise(chain) if type(chain) is nn.Sequential else ():
-            if _form(layer) is _norm and type(after) is nn.ReLU and uses[layer] == uses[after] == 1:
-                vars(layer)["forward"], vars(after)["forward"] = partial(_norm, layer, relu=True), _unchanged
+        if (methods := _methods(layer)) and not methods.keys() & vars(layer).keys():
+            vars(layer).update({name: partial(one, layer) for name, one in methods.items()}, fast_methods=[*methods])
 
 
-def _form(layer: Any) -> Callable[..., Tensor] | None:
-    if type(layer) in (Conv, nn.Conv2d):
-        return _convolution_form(layer)
-    if isinstance(layer, nn.BatchNorm2d) and layer.affine and layer.track_running_stats and layer.momentum:
-        timms = type(layer).__name__ == "BatchNormAct2d" and isinstance(layer.drop, nn.Identity)
-        return _norm if type(layer) is nn.BatchNorm2d else _norm_and_activation if timms else None
+def _methods(layer: Any) -> dict[str, Callable[..., Any]]:
+    kind = type(layer)
+    if kind is Hierarchy:
+        return {"split": _split, "join": _join}
     forms: dict[type, Callable[..., Tensor]] = {SpatialAttention: _spatial_attention, ChannelsSort: _channels_sort}
-    return forms.get(type(layer))
+    form = forms.get(kind)
+    if kind in (Conv, nn.Conv2d):
+        form = _convolution_form(layer)
+    elif kind is nn.BatchNorm2d and _is_plain_norm(layer):
+        form = _norm
+    elif kind.__name__ == "BatchNormAct2d" and _is_plain_norm(layer) and type(layer.drop) is nn.Identity:  # timm's
+        form = _norm_and_activation
+    elif kind is nn.Sequential and any(_fuses(*pair) for pair in pairwise(layer)):
+        form = _chain
+    return {"forward": form} if form else {}
+
+
+def _is_plain_norm(layer: nn.BatchNorm2d) -> bool:
+    tensors = layer.weight, layer.bias, layer.running_mean, layer.running_var
+    whole = all(one is not None and _is_float(one) and one.is_contiguous() for one in tensors)
+    return whole and bool(layer.momentum)
+
+
+def _fuses(layer: nn.Module, after: nn.Module | None) -> bool:
+    if type(layer) is not nn.BatchNorm2d or type(after) is not nn.ReLU:
+        return False
+    return not any(one._forward_hooks or one._forward_pre_hooks for one in (layer, after))
 
 
 def _convolution_form(layer: nn.Conv2d) -> Callable[..., Tensor] | None:
     side, stride, inputs, outputs = layer.kernel_size[0], layer.stride[0], layer.in_channels, layer.out_channels
-    found = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.padding_mode, side % 2, layer.bias
-    if found != ((side, side), (stride, stride), (side // 2, side // 2), (1, 1), "zeros", 1, None):
+    square = layer.kernel_size == (side, side) and layer.stride == (stride, stride) and layer.dilation == (1, 1)
+    padded = side % 2 and layer.padding == (side // 2, side // 2) and layer.padding_mode == "zeros"
+    if not (square and padded and layer.bias is None and _is_float(layer.weight)):
         return None
     if (side, stride, layer.groups) == (3, 1, 1):
         return _winograd if max(inputs, outputs) <= WIDEST_WINOGRAD else None
@@ -66,9 +78,13 @@ def _convolution_form(layer: nn.Conv2d) -> Callable[..., Tensor] | None:
     return _depthwise if layer.groups == inputs == outputs else None
 
 
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float32 and tensor.is_cpu
+
+
 def _suits(x: Tensor, channels: int) -> bool:
     """Return whether these are float32 images with so many channels. Kernels check nothing themselves."""
-    return x.dtype is torch.float32 and x.ndim == 4 and x.shape[1] == channels and x.numel() > 0
+    return _is_float(x) and x.ndim == 4 and x.shape[1] == channels and x.numel() > 0
 
 
 def _multiplies(x: Tensor, channels: int) -> bool:
@@ -107,11 +123,10 @@ def _depthwise(layer: nn.Conv2d, x: Tensor) -> Tensor:
     return Depthwise.apply(x, layer.weight, layer.stride[0])
 
 
-def _norm(layer: nn.BatchNorm2d, x: Tensor, relu: bool = False) -> Tensor:
+def _norm(layer: Any, x: Tensor, relu: bool = False) -> Tensor:
     if x.dtype is torch.bfloat16 and layer.num_features < LANES:  # so thin that PyTorch's is slower than converting
         x = x.float()
-    learns = torch.is_grad_enabled() and (x.requires_grad or layer.weight.requires_grad)
-    if _suits(x, layer.num_features) and line_of(x) and (layer.training or not learns):
+    if _suits(x, layer.num_features) and line_of(x):
         return Normalise.apply(x, layer.weight, layer.bias, layer, 0.0 if relu else -math.inf)
     y = nn.BatchNorm2d.forward(layer, x)
     return y.relu_() if relu else y
@@ -121,7 +136,16 @@ def _norm_and_activation(layer: Any, x: Tensor) -> Tensor:
     return _norm(layer, x, relu=True) if type(layer.act) is nn.ReLU else layer.act(_norm(layer, x))
 
 
-def _unchanged(x: Tensor) -> Tensor:
+def _chain(chain: nn.Sequential, x: Tensor) -> Tensor:
+    """Run the layers in turn, and each BatchNorm with the ReLU after it as one."""
+    steps = pairwise([*chain, None])
+    for layer, after in steps:
+        assert layer is not None
+        if _fuses(layer, after) and "fast_methods" in vars(layer):
+            x = _norm(layer, x, relu=True)
+            next(steps)
+        else:
+            x = layer(x)
     return x
 
 
@@ -132,6 +156,7 @@ def _spatial_attention(layer: SpatialAttention, x: Tensor) -> Tensor:
         return SpatialAttention.forward(layer, x)
     conv: Any = layer.map[0]
     pixels, summary = MeanAndMax.apply(_pixels(x))
+    # A share for each thread, where that divides the batch and its pairs of channels fill whole vectors.
     abreast = math.gcd(count, max(LANES // 2, count // torch.get_num_threads() // LANES * LANES))
     maps = summary.view(2, -1, abreast, height, width).transpose(0, 1).flatten(1, 2)
     halves = Depthwise.apply(maps, conv.weight[0].repeat_interleave(abreast, 0)[:, None], 1)
@@ -148,8 +173,8 @@ def _channels_sort(layer: ChannelsSort, x: Tensor) -> Tensor:
 
 
 def _split(layer: Hierarchy, x: Tensor) -> Sequence[Tensor]:
-    return Split.apply(x, len(layer.slices)) if x.dtype is torch.float32 else Hierarchy.split(layer, x)
+    return Split.apply(x, len(layer.slices)) if _is_float(x) else Hierarchy.split(layer, x)
 
 
 def _join(layer: Hierarchy, *parts: Tensor) -> Tensor:
-    return Join.apply(*parts) if all(part.dtype is torch.float32 for part in parts) else Hierarchy.join(layer, *parts)
+    return Join.apply(*parts) if all(map(_is_float, parts)) else Hierarchy.join(layer, *parts)

@@ -23,7 +23,10 @@ def line_of(x: Tensor) -> int:
     """Return how many floats of these images make a line, or 0 if they do not divide into lines."""
     least = math.lcm(x.shape[1], LANES)
     lines, rest = divmod(x.numel(), least)
-    return 0 if rest or not lines else least * math.gcd(lines, 2 ** (LINE // least).bit_length() // 2 or 1)
+    if rest or x.numel() <= x.shape[1]:  # one pixel has no variance
+        return 0
+    doublings = max(0, (LINE // least).bit_length() - 1)
+    return least * math.gcd(lines, 2**doublings)
 
 
 class _Lines:
@@ -37,12 +40,13 @@ class _Lines:
 
     def factors(self, of_channel: Callable[[Int], Sequence[Real]]) -> Callable[[Int], list[Real]]:
         """Work out some factors for each channel, and return a function that reads them for a column's vector."""
+        used: list[Array] = []
         for channel in loop(0, self.channels):
-            values = of_channel(channel)
-            for column in loop(channel, self.line, self.channels):
-                for table, value in zip(self.tables[2:], values, strict=False):
+            for table, value in zip(self.tables[2:], of_channel(channel), strict=False):
+                used.append(table)
+                for column in loop(channel, self.line, self.channels):
                     table[column] = value
-        return lambda column: [table[column] for table in self.tables[2 : 2 + len(values)]]
+        return lambda column: [table[column] for table in used]
 
     def each(self) -> Iterator[tuple[Int, Int]]:
         """Yield every vector's place in the images, and its column."""
@@ -169,6 +173,7 @@ def _gradients(
     bias: Array,
     kept: Array,
     floor: Real,
+    training: Real,
     dx: Array,
     dweight: Array,
     dbias: Array,
@@ -179,7 +184,8 @@ def _gradients(
         (level, slope), scale = lines.means(channel), kept.one(channels + channel)
         with when(thread.number < 1):
             dweight[channel], dbias[channel] = slope * scale * lines.count, level * lines.count
-        return kept.one(channel), scale * weight.one(channel), bias.one(channel), level, slope * scale * scale
+        through_statistics = level * training, slope * scale * scale * training
+        return kept.one(channel), scale * weight.one(channel), bias.one(channel), *through_statistics
 
     factors = lines.factors(of_channel)
     for place, column in lines.each():
@@ -194,7 +200,7 @@ def _layout(x: Tensor) -> tuple[Any, ...]:
 
 
 class Normalise(torch.autograd.Function):
-    """What `layer` makes of float32 images, raised to `floor`. It has gradients only in training mode."""
+    """What `layer` makes of float32 images, raised to `floor`."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: Any, floor: float) -> Tensor:
@@ -206,7 +212,7 @@ class Normalise(torch.autograd.Function):
             layer.num_batches_tracked.add_(1)
         _normalise(*layout, x, y, weight, bias, kept, *running, layer.eps, floor)
         ctx.save_for_backward(x, weight, bias, kept)
-        ctx.floor = floor
+        ctx.floor, ctx.training = floor, layer.training
         return y
 
     @staticmethod
@@ -215,5 +221,5 @@ class Normalise(torch.autograd.Function):
         given = *_layout(x), x, dense(dy), weight, bias, kept, ctx.floor
         gradients = torch.empty_like(x), torch.empty_like(weight), torch.empty_like(bias)
         _slopes(*given)
-        _gradients(*given, *gradients)
+        _gradients(*given, ctx.training, *gradients)
         return *gradients, None, None

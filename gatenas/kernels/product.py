@@ -78,7 +78,7 @@ def _products(
                 Matrix(right + index * right_step + start * columns, columns),
                 (rows, (depth - start).at_most(STRETCH), columns),
                 block=4,
-                add=add + start,
+                add=add.at_least(start),  # a later stretch always adds
             )
 
 

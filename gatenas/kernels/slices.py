@@ -21,7 +21,7 @@ def _move(thread: Thread, whole: Array, table: Array, pixels: Int, *, groups: in
 
 
 def _run(whole: Tensor, parts: Sequence[Tensor], joins: bool) -> None:
-    table, width = torch.tensor([part.data_ptr() for part in parts]), parts[0].shape[1]
+    table, width = torch.tensor([part.data_ptr() for part in parts], device="cpu"), parts[0].shape[1]
     _move(whole, table, parts[0].numel() // width, groups=len(parts), width=width, joins=joins)
 
 

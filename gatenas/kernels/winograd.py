@@ -1,7 +1,7 @@
 """3x3 convolutions by Winograd's F(4x4, 3x3), which needs 36 products where the direct way needs 144.
 
 An image is cut into tiles of 4 x 4 pixels, and a row of tiles is a strip. A tile with its border is transformed into
-36 planes. In each plane the convolution is one matrix product over the channels, and a second transform turns the planes
+36 planes. In each, the convolution is one matrix product over the channels, and a second transform turns the planes
 back into pixels. A thread takes a few strips at a time, so that all this stays in its cache.
 (Lavin and Gray, Fast Algorithms for Convolutional Neural Networks, 2016.)
 """
@@ -53,7 +53,7 @@ def _to_filter(a: Real, b: Real, c: Real, d: Real, e: Real, f: Real) -> Sequence
 
 
 def _apart(floats: Count) -> Count:
-    """Return how far apart planes of this size lie. An odd number of cache lines keeps them from evicting each other."""
+    """Return how far apart such planes lie: an odd number of cache lines, so that they do not evict each other."""
     return round_up(floats, 2 * CACHE_LINE) + CACHE_LINE
 
 
@@ -273,10 +273,11 @@ def _room(height: int, width: int, inputs: int, outputs: int) -> int:
     return Side(height, width, inputs).size + Side(height, width, outputs).size
 
 
-def _convolved(x: Tensor, weight: Tensor, outputs: int, *steps: int) -> Tensor:
+def _convolved(x: Tensor, weight: Tensor, outputs: int, *, down: int, across: int, first: int, tap: int) -> Tensor:
+    """Convolve `x` with `weight` as `_filter_planes` reads it: `down` for each input, and `across` for each output."""
     count, inputs, height, width = x.shape
     planes, y = x.new_empty(PLANES, _apart(inputs * round_up(outputs, LANES))), blank(count, outputs, height, width)
-    _filter_planes(planes, weight, inputs, outputs, *steps)
+    _filter_planes(planes, weight, inputs, outputs, down, across, first, tap)
     _convolve(x, y, planes, *buffers(_room(height, width, inputs, outputs)), count, height, width, inputs, outputs)
     return y
 
@@ -288,7 +289,7 @@ class Winograd(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         x, weight, (outputs, inputs, _, _) = dense(x), dense(weight), weight.shape
         ctx.save_for_backward(x, weight)
-        return _convolved(x, weight, outputs, 1, 9 * inputs, 0, inputs)
+        return _convolved(x, weight, outputs, down=1, across=9 * inputs, first=0, tap=inputs)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -301,6 +302,7 @@ class Winograd(torch.autograd.Function):
         )
         _correlate(x, dy, sums, *buffers(_room(*shape)), count, *shape)
         _filter_gradient(taps, sums, outputs, padded)
-        # An input's gradient is the output's, convolved with the filters turned half round.
-        dx = _convolved(dy, weight, inputs, 9 * inputs, 1, 8 * inputs, -inputs) if ctx.needs_input_grad[0] else None
+        dx = None
+        if ctx.needs_input_grad[0]:  # it is the output's gradient, convolved with the filters turned half round
+            dx = _convolved(dy, weight, inputs, down=9 * inputs, across=1, first=8 * inputs, tap=-inputs)
         return dx, taps if padded == inputs else taps[:, :inputs]

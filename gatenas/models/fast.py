@@ -44,7 +44,8 @@ def accelerate(network: nn.Module, device: torch.device) -> None:
 def decelerate(network: nn.Module) -> None:
     """Put layers back in their plain forms, whose cost is the network's."""
     for layer in network.modules():
-        for switch in ("fold_to", "forward", "split", "join", "by_product", "_compiled_call_impl"):
+        switches = ["fold_to"] * isinstance(layer, Conv) + ["by_product"] * isinstance(layer, ChannelsSort)
+        for switch in (*switches, *vars(layer).pop("fast_methods", ()), "_compiled_call_impl"):
             vars(layer).pop(switch, None)
         if isinstance(layer, ChannelsSort):
             layer.poolings.clear()

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gatenas.hardware import processor
 from gatenas.models.graphs import to_graphs
-from gatenas.models.hardware import processor
 from gatenas.models.runtime import Session
 from gatenas.models.stages import Stage
 from gatenas.space.network import Network

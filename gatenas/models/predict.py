@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gatenas.data.decoding import Unreadable, read_many
+from gatenas.data.decoding import Unreadable
 from gatenas.data.folders import image_files
 from gatenas.data.images import Split
+from gatenas.data.parallel import read_many
 from gatenas.errors import GatenasError
 from gatenas.models import fast
 from gatenas.models.inference import as_input, batch_size, batches
@@ -34,7 +35,7 @@ class Predictor:
 
     def __init__(self, model: Model, device: Device = None) -> None:
         self.device = torch.device(device or "cpu")
-        self.network = copy.deepcopy(model.network).to(self.device)
+        self.network = model.network if self.device.type == "cpu" else copy.deepcopy(model.network).to(self.device)
         self.threshold = model.card.early_exit.threshold if model.card.early_exit else 1.0
         self.stages = stages_of(self.network, model.card.early_exit is not None)
         self.steps: Sequence[Step] = self.stages
@@ -46,13 +47,14 @@ class Predictor:
 
     def run(self, split: Split) -> tuple[Tensor, Tensor]:
         """Do the same for a whole split."""
+        runner = self
         if len(split) >= MANY_IMAGES:
-            fast.accelerate(self.network, self.device)
-        answers, stops = zip(*map(self, batches(self.network, split)), strict=True)
-        fast.decelerate(self.network)
+            runner = copy.deepcopy(self)
+            fast.accelerate(runner.network, self.device)
+        answers, stops = zip(*map(runner, batches(self.network, split)), strict=True)
         return torch.cat(answers), torch.cat(stops)
 
-    def accelerate(self) -> None:
+    def move_to_onnx(self) -> None:
         """Go on in ONNX Runtime, if the network exports and gives the same answers there."""
         from gatenas.models.graphs import to_graphs
 
@@ -90,7 +92,7 @@ def _rows(model: Model, files: Iterator[Path], top_k: int, device: Device) -> It
     predictor, card = Predictor(model, device), model.card
     macs = macs_by_exit(predictor.stages)
     if len(first := list(islice(files, MANY_IMAGES))) == MANY_IMAGES:
-        predictor.accelerate()
+        predictor.move_to_onnx()
 
     def answers(pixels: list[NDArray[np.uint8]]) -> Iterator[dict[str, Any]]:
         found, stopped = predictor(as_input(np.stack(pixels), predictor.device))

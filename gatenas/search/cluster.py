@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gatenas import hardware
 from gatenas.data.images import Images
 from gatenas.errors import GatenasError
-from gatenas.models import hardware
 from gatenas.progress import say
 from gatenas.search.cluster_start import connected, scratch
 from gatenas.space import plugins

@@ -86,22 +86,23 @@ class Optimiser:
         torch.mul(self._peaks, factor, out=self._rates)
         for (kind, group), rate in zip(self._kinds.items(), self._rates, strict=True):
             if weights := [weight for weight in group if weight.grad is not None]:
-                state = map(list, zip(*(self._state[weight].values() for weight in weights), strict=True))
-                self._update(kind, rate, weights, [weight.grad for weight in weights], *state)
+                state = {key: [self._state[weight][key] for weight in weights] for key in self._state[weights[0]]}
+                self._update(kind, rate, weights, [weight.grad for weight in weights], state)
         self.clear()
 
-    def _update(self, kind: str, rate: Any, weights: list[Any], grads: list[Any], *state: list[Any]) -> None:
+    def _update(
+        self, kind: str, rate: Any, weights: list[Any], grads: list[Any], state: dict[str, list[Any]]
+    ) -> None:
         common: dict[str, Any] = {"lr": rate, "weight_decay": self._decay, "maximize": False, "fused": True}
         if kind == "muon":
-            muon(weights, grads, state[0], rate)
+            muon(weights, grads, state["momentum"], rate)
         elif kind in ("sgd", "nesterov"):
             nesterov = kind == "nesterov" and self._momentum > 0
-            momenta = state[0] if self._momentum else []
+            momenta = state["momentum_buffer"] if self._momentum else []
             sgd(weights, grads, momenta, momentum=self._momentum, dampening=0, nesterov=nesterov, **common)
         else:
-            adam(
-                weights, grads, state[0], state[1], [], state[2], decoupled_weight_decay=kind != "adam", **ADAM | common
-            )
+            moments = state["exp_avg"], state["exp_avg_sq"]
+            adam(weights, grads, *moments, [], state["step"], decoupled_weight_decay=kind != "adam", **ADAM | common)
 
     def clear(self) -> None:
         """Forget the gradients."""

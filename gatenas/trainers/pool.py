@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import torch
 
+from gatenas import hardware
 from gatenas.data.images import Images
 from gatenas.errors import GatenasError
-from gatenas.models import fast, hardware
+from gatenas.models import fast
 from gatenas.progress import say
 from gatenas.text import plural
 from gatenas.trainers import speed

@@ -22,8 +22,8 @@ def root(folder):
 @pytest.fixture
 def decoded(monkeypatch):
     """The files decoded so far."""
-    paths, read = [], decoding._read
-    monkeypatch.setattr(decoding, "_read", lambda path, shape: paths.append(path) or read(path, shape))
+    paths, read = [], decoding.read
+    monkeypatch.setattr(decoding, "read", lambda path, shape: paths.append(path) or read(path, shape))
     return paths
 
 

@@ -1,4 +1,3 @@
-import itertools
 import re
 import struct
 import zlib
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from gatenas.data.decoding import conform, decode, decode_many, measure
+from gatenas.data.decoding import conform, decode, measure
 from gatenas.data.sizing import size_for_array, size_for_photos
 from gatenas.errors import GatenasError
 
@@ -120,20 +119,6 @@ def test_arrays_and_files_follow_one_rule(tmp_path, draw):
     path = draw(tmp_path / "a.png", (20, 30))
     for shape in (3, 8, 12), (1, 8, 12), (3, 20, 30):
         assert (conform(np.asarray(Image.open(path))[None], shape)[0] == decode(path, shape)).all()
-
-
-def test_decode_many_keeps_order_and_goes_on_after_errors(tmp_path, draw):
-    paths = [draw(tmp_path / f"{index}.png", (side, side)) for index, side in enumerate([8, 100] * 15)]
-    paths[3] = tmp_path / "gone.png"
-    results = dict(decode_many(paths, (3, 8, 8)))
-    assert list(results) == paths
-    assert re.search(r"gone\.png.*No such file", str(results.pop(paths[3])))
-    assert all((pixels == decode(path, (3, 8, 8))).all() for path, pixels in results.items())
-
-
-def test_decode_many_reads_only_a_little_ahead(tmp_path, draw):
-    endless = itertools.repeat(draw(tmp_path / "a.png", (100, 100)))
-    assert next(decode_many(endless, (3, 8, 8)))[1].shape == (8, 8, 3)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 import timm
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from gatenas.kernels import forms
+from gatenas.models.fast import accelerate, decelerate
 from gatenas.space.blocks import ChannelsSort, Hierarchy, SpatialAttention
 from gatenas.space.layers import Conv, norm_relu
 
@@ -31,10 +34,10 @@ def check(layer, x, threads=2):
     results = []
     torch.set_num_threads(threads)
     try:
-        for one, given in ((plain, x.double().requires_grad_()), (fast, x.clone().requires_grad_())):
-            y = one(given)
+        for one, inputs in ((plain, x.double().requires_grad_()), (fast, x.clone().requires_grad_())):
+            y = one(inputs)
             direction = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y.dtype)
-            results.append([y, *torch.autograd.grad(y, [given, *one.parameters()], direction), *one.buffers()])
+            results.append([y, *torch.autograd.grad(y, [inputs, *one.parameters()], direction), *one.buffers()])
         with torch.no_grad():
             results[0].append(plain.eval()(x.double()))
             results[1].append(fast.eval()(x))
@@ -86,6 +89,12 @@ def test_fused_batchnorm_is_the_plain_one(channels, height, width, activation, t
     assert "Normalise" in check(layer, x, threads)
 
 
+def test_batchnorm_with_fixed_statistics_has_the_plain_gradients():
+    layer, x = nn.Sequential(*norm_relu(12)), images(8, 12, 5, 5)
+    layer(x * 2 + 1)
+    assert "Normalise" in check(layer.eval(), x)
+
+
 def test_batchnorm_is_not_swamped_by_a_large_mean():
     assert "Normalise" in check(nn.BatchNorm2d(4), images(16, 4, 32, 32) + 300)
 
@@ -109,8 +118,8 @@ def test_channels_sort_is_the_plain_one(count):
     forms.attach(fast := copy.deepcopy(plain))
     results = []
     for layer in (plain, fast):
-        y = layer(given := x.clone().requires_grad_())
-        results.append([y, *torch.autograd.grad(y, [given, *layer.parameters()], x.cos())])
+        y = layer(inputs := x.clone().requires_grad_())
+        results.append([y, *torch.autograd.grad(y, [inputs, *layer.parameters()], x.cos())])
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
     assert {"Pool", "Sort"} <= steps_of(y)
 
@@ -146,3 +155,52 @@ def test_the_wrong_number_of_channels_is_still_pytorchs_error():
     forms.attach(layer := Conv(8, 8))
     with pytest.raises(RuntimeError, match="channels"):
         layer(torch.zeros(1, 4, 8, 8))
+
+
+def test_weights_of_another_type_are_still_pytorchs_error():
+    forms.attach(layer := Conv(8, 8).double())
+    with pytest.raises(RuntimeError, match=r"type"):
+        layer(torch.zeros(1, 8, 8, 8))
+
+
+def test_a_gradient_of_a_gradient_is_refused_rather_than_wrong():
+    forms.attach(layer := Conv(8, 8))
+    with pytest.raises(NotImplementedError, match="gradients of gradients"):
+        torch.autograd.grad(layer(images(1, 8, 8, 8)).sum(), layer.weight, create_graph=True)
+
+
+def test_a_fused_pair_still_works_apart_and_with_hooks():
+    forms.attach(pair := nn.Sequential(*norm_relu(8)))
+    x, lowest = images(4, 8, 4, 4), []
+    assert pair[0](x).min() < 0 == pair[1](x.clone()).min()
+    pair[0].register_forward_hook(lambda _, __, y: lowest.append(y.min().item()))
+    assert pair(x).min() == 0 > lowest[0]
+
+
+def test_a_layers_own_attributes_survive():
+    layer = Conv(8, 8)
+    layer.forward, layer.split = torch.neg, 2
+    accelerate(layer, torch.device("cpu"))
+    assert layer.forward is torch.neg
+    decelerate(layer)
+    assert (layer.forward, layer.split) == (torch.neg, 2)
+
+
+def test_pytorchs_default_device_does_not_matter():
+    layer, x = Hierarchy(16, 2, "ams"), images(4, 16, 8, 8)
+    wanted = layer(x)
+    forms.attach(layer)
+    with torch.device("meta"):
+        found = layer(x)
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+
+
+def test_threads_can_be_the_first_to_use_a_kernel_together():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import torch
+from gatenas.kernels.winograd import Winograd
+with ThreadPoolExecutor(4) as pool:
+    print(*pool.map(lambda _: round(Winograd.apply(*[torch.ones(1, 8, 3, 3)] * 2).max().item()), range(4)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "72 72 72 72\n"

@@ -3,7 +3,8 @@ import time
 import pytest
 import torch
 
-from gatenas.models import hardware, latency
+from gatenas import hardware
+from gatenas.models import latency
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
 

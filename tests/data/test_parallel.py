@@ -1,0 +1,32 @@
+import itertools
+import re
+
+import pytest
+
+from gatenas.data import decoding, parallel
+from gatenas.data.decoding import decode
+from gatenas.data.parallel import read_many
+
+SHAPE = (3, 8, 8)
+
+
+@pytest.mark.parametrize("in_processes", [False, True])
+def test_files_come_in_order_and_an_error_stops_nothing(tmp_path, draw, monkeypatch, in_processes):
+    paths = [draw(tmp_path / f"{index}.png", (side, side)) for index, side in enumerate([8, 100] * 15)]
+    paths[3] = tmp_path / "gone.png"
+    here, read = [], decoding.read
+    monkeypatch.setattr(decoding, "read", lambda path, shape: here.append(path) or read(path, shape))
+    monkeypatch.setattr(parallel, "cores", lambda: 2)
+    monkeypatch.setattr(parallel, "CHUNK_FILES", 4)
+    results = dict(read_many(paths, SHAPE, count=10**6 * in_processes))
+    assert list(results) == paths
+    assert set(here) == ({paths[3]} if in_processes else set(paths))
+    assert re.search(r"gone\.png.*No such file", str(results.pop(paths[3])))
+    assert all((pixels == decode(path, SHAPE)).all() for path, (pixels, _) in results.items())
+
+
+@pytest.mark.parametrize("count", [0, 10**6])
+def test_only_a_few_files_are_read_ahead(tmp_path, draw, count):
+    endless = itertools.repeat(draw(tmp_path / "a.png", (100, 100)))
+    _, (pixels, size) = next(read_many(endless, SHAPE, count))
+    assert (pixels.shape, size) == ((8, 8, 3), (100, 100))
