@@ -71,7 +71,7 @@ def _baseline_won(summary: Row) -> bool:
 
 def _about_margin(summary: Row) -> str:
     if _baseline_won(summary):
-        return "; it is the baseline, which nothing in the search beat"
+        return "; it is the baseline, which nothing in the search clearly beat"
     if not (margin := summary.get("margin")):
         return ""
     gap = f"{100 * abs(margin['difference']):.2f} points {'below' if margin['difference'] < 0 else 'above'}"

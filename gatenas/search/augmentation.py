@@ -4,11 +4,10 @@ In a short run any augmentation costs a little, though it pays in a long one. So
 clearly more than that.
 """
 
-import math
 from typing import Any
 
 from gatenas.search.candidate import Task
-from gatenas.search.evidence import Finalist
+from gatenas.search.evidence import Finalist, sampling_error
 from gatenas.search.runner import Runner
 from gatenas.trainers.defaults import augmented
 
@@ -47,7 +46,6 @@ def allowed(runner: Runner, winner: Finalist, final_epochs: float) -> dict[str, 
 
     tasks = runner.decide_tasks("augment", choose)
     runner.run(runner.until("evidence", tasks, at_least=0, slack=0.1), len(tasks))
-    sampling = math.sqrt(winner.mean * (1 - winner.mean) / (job.val_images or len(images.val)))
     verdicts: dict[str, Any] = {}
     sentences = []
     for kind, name in NAMES.items():
@@ -60,7 +58,9 @@ def allowed(runner: Runner, winner: Finalist, final_epochs: float) -> dict[str, 
         elif probe is None:
             why = "to be safe, since the short runs could not tell whether it does harm"
         else:
-            verdicts[kind] = is_harmless(kind, winner.mean, probe, chance, max(sampling, winner.std))
+            verdicts[kind] = is_harmless(
+                kind, winner.mean, probe, chance, max(sampling_error(runner, winner), winner.std)
+            )
             why = f"since it moved a short run by {(probe - winner.mean) * 100:+.1f} points"
             why += ", which is ordinary" if verdicts[kind] else ", which is harm"
         sentences.append(f"{name.capitalize()} is {'on' if verdicts[kind] else 'off'}, {why}.")

@@ -13,7 +13,7 @@ from gatenas.space.spec import Architecture
 from gatenas.text import count
 
 DEEPER_FROM_WIDTH = 16
-SHARP_ENOUGH = 160
+SHARP_ENOUGH = 144
 """The image size beyond which a larger trunk is worth more than a larger image."""
 SAME_COST = 1.1
 

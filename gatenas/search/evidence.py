@@ -1,5 +1,6 @@
 """The best of many noisy trials is partly luck, so the finalists and a baseline are rerun on fresh seeds."""
 
+import math
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
@@ -70,7 +71,26 @@ def contest(runner: Runner, trials: list[Task]) -> list[Finalist]:
     if not any(finalist.eligible for finalist in finalists):
         reasons = {runner.outcomes[task.job.key].error for task in tasks if task.job.key in runner.outcomes}
         raise GatenasError(f"Every finalist failed on a fresh seed: {'; '.join(sorted(filter(None, reasons)))}.")
-    return sorted(finalists, key=lambda one: (not one.eligible, -one.mean, one.candidate.macs))
+    lead = {id(one): _lead_needed(runner, one, finalists) for one in finalists}
+    return sorted(finalists, key=lambda one: (not one.eligible, lead[id(one)] - one.mean, one.candidate.macs))
+
+
+def _lead_needed(runner: Runner, one: Finalist, finalists: list[Finalist]) -> float:
+    """Return how far a finalist must lead the baseline to win.
+
+    Pretrained trunks are hard to tell apart in a short run, and the larger gains more from a long one. So a smaller
+    trunk has to lead by more than the sampling error of the validation images.
+    """
+    plain = next((other for other in finalists if other.is_baseline and other.eligible), None)
+    if not plain or not all(other.candidate.architecture.fine_tuned for other in (one, plain)):
+        return 0.0
+    return sampling_error(runner, plain) if one.candidate.params < plain.candidate.params else 0.0
+
+
+def sampling_error(runner: Runner, finalist: Finalist) -> float:
+    """Return the standard error that comes of validating a finalist on so few images."""
+    images = finalist.tasks[0].job.val_images or len(runner.images.val)
+    return math.sqrt(finalist.mean * (1 - finalist.mean) / images)
 
 
 def _entrants(runner: Runner, trials: list[Task]) -> dict[str, Any]:
@@ -130,7 +150,8 @@ def margin(finalists: list[Finalist], winner: Finalist) -> dict[str, Any] | None
     if low is not None:
         spread = f"95% interval {low * 100:+.2f} to {high * 100:+.2f}, {len(rival.values)} seeds"
     if winner is plain:
-        words = f"No trial beat the baseline. The closest, {rival.candidate.architecture.label}, is {gap} ({spread})."
+        beat = "clearly beat" if difference > 0 else "beat"
+        words = f"No trial {beat} the baseline. The closest, {rival.candidate.architecture.label}, is {gap} ({spread})."
     else:
         words = f"Beside the baseline, {plain.candidate.architecture.label}, the winner is {gap} ({spread})."
     words += " That could be luck." if luck else " That is unlikely to be luck."
@@ -152,6 +173,10 @@ def rule(runner: Runner, finalists: list[Finalist], winner: Finalist) -> str:
     words = f"The best trials {field} were rerun on fresh seeds{rivals}, and the highest mean validation {metric} won."
     if not all(one.eligible for one in finalists):
         words += " The baseline could not win, since it lacks the architecture keys that you set."
+    if needed := max(_lead_needed(runner, one, finalists) for one in finalists):
+        words += (
+            f" A smaller pretrained trunk had to lead the baseline by {100 * needed:.1f} points, its sampling error."
+        )
     if winner.candidate.capped:
         words += " Size was held to what the budget can train well, so more --time allows a larger network."
     return words

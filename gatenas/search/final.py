@@ -25,6 +25,7 @@ SEED = 100
 """Apart from the seeds of the trials and the finalists."""
 MOST_EPOCHS, MOST_UNTIMED_EPOCHS = 100_000, 300
 VALIDATIONS = 4
+LATENCY_RETRIES = 4
 LEAST_SHARE = 0.08
 """Of `--time`, which the final training gets however late it starts."""
 
@@ -108,8 +109,9 @@ def deliver(runner: Runner, task: Task, folder: Path) -> Model:
     except GatenasError as error:
         raise GatenasError(f"{error} The trained model is in {folder}.") from error
     limit = runner.sizer.limits.max_latency_ms
-    if limit and latency > limit:  # another process can only have made it slower
-        latency = min(latency, probe(model.network))
+    for _ in range(LATENCY_RETRIES):
+        if limit and latency > limit:  # another process can only have made it slower
+            latency = min(latency, probe(model.network))
     model = replace(model, card=model.card.model_copy(update={"metrics": model.card.metrics | {"latency_ms": latency}}))
     model.card.write(folder)
     if limit and latency > limit:

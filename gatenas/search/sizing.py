@@ -22,14 +22,14 @@ from gatenas.space.spec import Architecture, Shape
 SIZE = "size"
 """A proposal's share of the cap on work. It is searched when there is no limit, to trace the front of cost."""
 WIDTHS = (2, 4, 6, *range(8, 48, 4), *range(48, 257, 8))
-IMAGE_SIZES = (64, 96, *range(112, 225, 16))
+IMAGE_SIZES = (64, 96, *range(112, 225, 8))
 WELL_USED = 0.85
 """Multiples of 4 and 8 run fastest, but a width between them is tried where they use less of a limit than this."""
 USEFUL_WIDTH = 8
 FEWEST_STAGES = 3
-LATENCY_AIM = 0.85
+LATENCY_AIM = 0.92
 """Estimates must stay under this share of the latency limit, since the winner is measured again."""
-LATENCY_PASS = 0.92
+LATENCY_PASS = 0.94
 """The share that a measured finalist may use."""
 TYPICAL_MS_PER_WORK = 5e-9
 

@@ -135,8 +135,8 @@ def timm_trunk(spec: Architecture, weights: bool) -> tuple[nn.Sequential, int]:
     return trunk, whole.features if complete else whole.channels[count - 1]
 
 
-def first_stages(trunk: nn.Module, count: int) -> list[nn.Module]:
-    """Return the first `count` stages of a timm trunk, with their scouts and without our blocks."""
+def first_stages(trunk: nn.Module, count: int | None = None) -> list[nn.Module]:
+    """Return the first `count` stages of a timm trunk, or all of it, with their scouts and without our blocks."""
     stages = [layer for layer in trunk.children() if isinstance(layer, nn.Sequential | Eagle)][:count]
     return [part for stage in stages for part in ((stage.stage, stage.scout) if isinstance(stage, Eagle) else (stage,))]
 

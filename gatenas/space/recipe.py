@@ -30,7 +30,7 @@ class Recipe(Schema):
     freeze: int | None = Field(None, ge=0)
 
     flip: bool = False
-    crop: Word[Literal["none", "shift", "zoom"]] = "none"
+    crop: Word[Literal["none", "shift", "zoom", "photo"]] = "none"
     cutout: float = Field(0.0, ge=0, lt=1)
     progressive: bool = False
     pixels: Word[Literal["standard", "unit", "raw"]] = "standard"

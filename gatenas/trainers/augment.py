@@ -1,5 +1,7 @@
 """Augmentation of a whole batch on its device, from random numbers that were drawn beforehand."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,16 +9,17 @@ from torch import Tensor
 from gatenas.models.inference import as_input
 from gatenas.space.recipe import Recipe
 
-DRAWS = 6
-"""Uniform random numbers for each image: flip, zoom, two offsets, and the cutout's centre."""
+DRAWS = 11
+"""Uniform random numbers for each image: flip, zoom, two offsets, the cutout's centre, stretch, tilt, and light."""
 SHIFT = 1 / 8
 SMALLEST_ZOOM = 0.65
+STRETCH, TILT, LIGHT = 0.15, 0.2, 0.2
 
 
 def augment(pixels: Tensor, draws: Tensor, recipe: Recipe) -> Tensor:
     """Turn N x H x W x C bytes into the network's input."""
     count, height, width, _ = pixels.shape
-    flip, zoom, down, right, cut_down, cut_right = draws.unsqueeze(2).unbind(1)
+    flip, zoom, down, right, cut_down, cut_right = draws[:, :6, None].unbind(1)
     rows, columns = torch.arange(height, device=pixels.device), torch.arange(width, device=pixels.device)
     if recipe.flip:
         pixels = torch.where(flip[:, :, None, None] < 0.5, pixels.flip(2), pixels)
@@ -30,10 +33,29 @@ def augment(pixels: Tensor, draws: Tensor, recipe: Recipe) -> Tensor:
         inside_x = (columns - cut_right * width).abs() < recipe.cutout * width / 2
         pixels = pixels.masked_fill(inside_y[:, :, None, None] & inside_x[:, None, :, None], 127)
     images = as_input(pixels)
-    if recipe.crop == "zoom":
-        side = SMALLEST_ZOOM + (1 - SMALLEST_ZOOM) * zoom
-        y = side * ((2 * rows + 1) / height - 1) + (1 - side) * (2 * down - 1)
-        x = side * ((2 * columns + 1) / width - 1) + (1 - side) * (2 * right - 1)
-        grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), 3)
-        images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    if recipe.crop in ("zoom", "photo"):
+        stretch, tilt, *light = (2 * draws[:, 6:, None, None] - 1).unbind(1)
+        if recipe.crop == "photo":
+            images = _relit(images, *(1 + LIGHT * change[:, None] for change in light))
+        else:
+            stretch = tilt = torch.zeros_like(tilt)
+        images = _warped(images, zoom[:, None], down[:, None], right[:, None], (STRETCH * stretch).exp(), TILT * tilt)
     return images.contiguous(memory_format=torch.channels_last)
+
+
+def _relit(images: Tensor, saturation: Tensor, contrast: Tensor, brightness: Tensor) -> Tensor:
+    grey = reduce(torch.add, images.split(1, 1)) / images.shape[1]  # a mean over so short an axis is far slower
+    base = grey * (contrast * (1 - saturation)) + grey.mean((2, 3), keepdim=True) * (1 - contrast)
+    return torch.addcmul(base * brightness, images, saturation * contrast * brightness).clamp_(0, 1)
+
+
+def _warped(images: Tensor, zoom: Tensor, down: Tensor, right: Tensor, stretch: Tensor, angle: Tensor) -> Tensor:
+    """Fill the frame with a window of each image. Every other argument is N x 1 x 1."""
+    height, width = images.shape[2:]
+    side = SMALLEST_ZOOM + (1 - SMALLEST_ZOOM) * zoom
+    tall, wide = (side / stretch).clamp(max=1), (side * stretch).clamp(max=1)
+    y = tall * ((2 * torch.arange(height, device=images.device)[:, None] + 1) / height - 1)
+    x = wide * ((2 * torch.arange(width, device=images.device) + 1) / width - 1)
+    across = (x * angle.cos() + (1 - wide) * (2 * right - 1)) - y * (angle.sin() * height / width)
+    along = (y * angle.cos() + (1 - tall) * (2 * down - 1)) + x * (angle.sin() * width / height)
+    return F.grid_sample(images, torch.stack([across, along], 3), padding_mode="reflection", align_corners=False)

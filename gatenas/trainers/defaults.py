@@ -10,7 +10,7 @@ from gatenas.space.spec import Architecture
 
 MIN_STEPS = 400
 """A short run gets a smaller batch, so that it takes about this many steps."""
-FINE_TUNING_RATE = 3e-4
+FINE_TUNING_RATE = 2e-4
 FROZEN_STAGES = 3
 """The first stages of a pretrained trunk cost the most to train and have the least to learn."""
 DECAY = {"muon": 5e-4, "sgd": 5e-4, "adam": 0.0, "adamw": 0.05}
@@ -59,7 +59,7 @@ def augmented(recipe: Recipe, architecture: Architecture, flip: bool, crop: bool
     epochs = recipe.epochs or 0
     wanted: dict[str, Any]
     if architecture.fine_tuned:
-        wanted = {"flip": flip and epochs >= 2, "crop": "zoom" if crop and epochs >= 4 else None}
+        wanted = {"flip": flip and epochs >= 2, "crop": "photo" if crop and epochs >= 4 else None}
     else:
         wanted = {
             "flip": flip and epochs >= 15,

@@ -56,7 +56,8 @@ class Trainer:
         self.feed = Feed(store, job.recipe, job.seed, max(2, min(LONGEST_STRETCH, self.steps // CURVE_POINTS)))
 
         self.network = start.initial_network(job, store)
-        self.frozen = torch.nn.ModuleList(start.frozen(job, self.network)).requires_grad_(False)
+        torch.nn.ModuleList(start.frozen(job, self.network)).requires_grad_(False)
+        self.steady = torch.nn.ModuleList(start.steady(job, self.network))
         for layer in self.network.modules():
             if isinstance(layer, torch.nn.BatchNorm2d) and layer.momentum:  # a short run's statistics must keep up
                 layer.momentum = max(layer.momentum, min(0.5, 10 / self.steps))
@@ -199,7 +200,7 @@ class Trainer:
 
     def _training_mode(self) -> None:
         self.network.train()
-        self.frozen.eval()
+        self.steady.eval()
 
     def _score(self, votes: Votes) -> float:
         return score(votes.fused(), self.val.labels, self.recipe.metric)

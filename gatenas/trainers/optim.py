@@ -90,9 +90,7 @@ class Optimiser:
                 self._update(kind, rate, weights, [weight.grad for weight in weights], state)
         self.clear()
 
-    def _update(
-        self, kind: str, rate: Any, weights: list[Any], grads: list[Any], state: dict[str, list[Any]]
-    ) -> None:
+    def _update(self, kind: str, rate: Any, weights: list[Any], grads: list[Any], state: dict[str, list[Any]]) -> None:
         common: dict[str, Any] = {"lr": rate, "weight_decay": self._decay, "maximize": False, "fused": True}
         if kind == "muon":
             muon(weights, grads, state["momentum"], rate)

@@ -50,5 +50,18 @@ def frozen(job: Job, network: Network) -> list[torch.nn.Module]:
     return [stage for trunk in _trunks(network) for stage in pretrained.first_stages(trunk, count)]
 
 
+def steady(job: Job, network: Network) -> list[torch.nn.Module]:
+    """Return the layers that stay in evaluation mode: frozen stages, and then every pretrained BatchNorm too.
+
+    A small batch's statistics are noisier than ImageNet's. Eagle rescales a stage's input, so there they must adapt.
+    """
+    if not (stages := frozen(job, network)) or job.architecture.attention == "vea":
+        return stages
+    layers = (
+        layer for trunk in _trunks(network) for stage in pretrained.first_stages(trunk) for layer in stage.modules()
+    )
+    return stages + [layer for layer in layers if isinstance(layer, torch.nn.BatchNorm2d)]
+
+
 def _trunks(network: Network) -> list[torch.nn.Module]:
     return [trunk for branch in network.branches for trunk in branch.get_submodule("trunks").children()]

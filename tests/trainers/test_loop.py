@@ -108,6 +108,7 @@ def test_fine_tuning_neither_rescales_nor_thaws(tiny, tiny_job, tmp_path):
     trunk = model.network.branches[0].trunks[0]
     assert torch.equal(trunk[0][0][0].weight, source["conv1.0.weight"])
     assert 0 < (trunk[4][0][0].conv1.weight - source["layer4.0.conv1.weight"]).abs().max() < 0.02
+    assert torch.equal(trunk[4][0][0].bn1.running_var, source["layer4.0.bn1.running_var"])
     model.save(tmp_path / "model")
     (tmp_path / "weights.safetensors").unlink()
     assert load_model(tmp_path / "model").card.metrics == model.card.metrics

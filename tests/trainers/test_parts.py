@@ -1,7 +1,9 @@
 import gc
+import math
 
 import pytest
 import torch
+from torchvision.transforms.functional import InterpolationMode, rotate
 
 from gatenas.errors import GatenasError
 from gatenas.space.gate import Votes
@@ -26,6 +28,22 @@ def test_augmentations_move_the_pixels_that_they_should():
     assert torch.equal(augmented(0.0, crop="shift")[1:, 1:], image[:-1, :-1])
     assert torch.equal(augmented(0.9999, crop="zoom"), image)
     assert (augmented(0.5, cutout=0.4) == 127).nonzero().tolist() == [[y, x] for y in (3, 4, 5) for x in (3, 4, 5)]
+
+
+def test_photo_augmentation_is_zoom_with_a_tilt_and_a_change_of_light():
+    pixels = torch.randint(40, 200, (1, 30, 40, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    image = pixels.permute(0, 3, 1, 2) / 255
+
+    def photo(tilt=0.5, saturation=0.5, contrast=0.5, brightness=0.5):
+        draws = torch.tensor([[0, 1, 0, 0, 0, 0, 0.5, tilt, saturation, contrast, brightness]])
+        return augment(pixels, draws, Recipe(crop="photo"))
+
+    torch.testing.assert_close(photo(), image)
+    torch.testing.assert_close(photo(brightness=1), image * 1.2)
+    torch.testing.assert_close(photo(contrast=0), torch.lerp(image.mean(), image, 0.8))
+    torch.testing.assert_close(photo(saturation=0), torch.lerp(image.mean(1, keepdim=True), image, 0.8))
+    turned = rotate(image, math.degrees(0.2), InterpolationMode.BILINEAR)
+    torch.testing.assert_close(photo(tilt=1)[..., 6:-6, 6:-6], turned[..., 6:-6, 6:-6], atol=1e-4, rtol=0)
 
 
 def test_schedules():
