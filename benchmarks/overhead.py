@@ -8,23 +8,34 @@ import argparse
 import json
 import logging
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 
 import gatenas
 from gatenas.progress import logger
-from gatenas.search.folder import read_summary
+from gatenas.search.folder import SUMMARY, read_summary
+from gatenas.search.study import Study, quiet_optuna
 
 
 def time_shares(run: Path) -> None:
-    whole = read_summary(run)["seconds"]
-    outcomes = [json.loads(path.read_bytes())["outcome"] for path in run.glob("jobs/*.json")]
+    """The run must be of one unbroken command, and not copied: when training ended is read from its files' times."""
+    summary, records = read_summary(run), list(run.glob("jobs/*.json"))
+    outcomes = [json.loads(path.read_bytes())["outcome"] for path in records]
     steps, jobs = (sum(outcome[key] for outcome in outcomes) for key in ("step_seconds", "seconds"))
-    print(
-        f"{whole:.0f} s: training steps {steps / whole:.1%}, jobs' set-up and validation {(jobs - steps) / whole:.1%},"
-    )
-    print(f"start-up, the coordinator, saving, test scoring, export and report {1 - jobs / whole:.1%}")
+    with quiet_optuna(), closing(Study(run, any(summary["limits"].values()))) as study:
+        opening = study.decisions["plan"]["begins"]
+    ending = (run / SUMMARY).stat().st_mtime - max(path.stat().st_mtime for path in records)
+    shares = {
+        "imports, reading the images and planning": opening,
+        "training steps": steps,
+        "jobs' set-up and validation": jobs - steps,
+        "the coordinator and saving": summary["seconds"] - opening - jobs - ending,
+        "test scoring, export and report": ending,
+    }
+    for name, seconds in shares.items():
+        print(f"{name:42} {seconds:6.1f} s {seconds / summary['seconds']:6.1%}")
 
 
 class MemoryAtEachTrial(logging.Handler):

@@ -33,7 +33,7 @@ PRETRAINED_YARDSTICK = 4e8
 SCRATCH_EPOCHS, PRETRAINED_EPOCHS = 10, 5
 """The final training should be about this long at least, and longer when the budget is large."""
 AMPLE_EPOCHS = 40
-DEFAULT_EPOCHS = {False: 15, True: 2500}
+DEFAULT_EPOCHS = {False: 20, True: 2500}
 """The default budget in epochs of the yardstick, without and with a GPU."""
 DEFAULT_CEILING_SECONDS = {False: 600, True: 300}
 DEFAULT_TRIALS = {False: 8, True: 32}

@@ -27,10 +27,10 @@ WELL_USED = 0.85
 """Multiples of 4 and 8 run fastest, but a width between them is tried where they use less of a limit than this."""
 USEFUL_WIDTH = 8
 FEWEST_STAGES = 3
-LATENCY_AIM = 0.92
+LATENCY_AIM = 0.86
 """Estimates must stay under this share of the latency limit, since the winner is measured again."""
-LATENCY_PASS = 0.94
-"""The share that a measured finalist may use."""
+LATENCY_PASS = 0.88
+"""The share that a measured finalist may use. A shared machine's speed drifts by the rest within minutes."""
 TYPICAL_MS_PER_WORK = 5e-9
 
 

@@ -26,7 +26,8 @@ def resolve(recipe: Recipe, architecture: Architecture, images: Images, accelera
     count = len(images.train)
     inherits = architecture.fine_tuned or architecture.trunk == "own"
     epochs = recipe.epochs or (5 if inherits else 30 if accelerated else 10)
-    largest = _power_of_two((2**23 if accelerated else 2**21) / (height * width), 16, 512 if accelerated else 128)
+    pixels = 2**23 if accelerated else 2**20 if inherits else 2**21
+    largest = _power_of_two(pixels / (height * width), 16, 512 if accelerated else 128)
     batch = recipe.batch_size or _power_of_two(min(epochs * count / MIN_STEPS, count / 4), min(32, largest), largest)
     rates = {"muon": 0.08 * (batch / 512) ** 0.15, "sgd": 0.1 * batch / 128, "adam": 1e-3, "adamw": 1e-3}
     # Early stages suit photos as they are, unless so few stages are kept that little else could learn.

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
+import timm
 import torch
 
 from gatenas.config import gather
@@ -295,3 +296,18 @@ def test_photos_start_from_pretrained_trunks_or_from_scratch_when_offline(run, p
         summary = run({"search.trials": 2}, data=photos)
     assert {row["architecture"]["trunk"] for row in summary["jobs"]} == {"resnet"}
     assert sum("could not be downloaded" in line for line in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(("lead", "wins"), [(0.01, False), (0.15, True)])
+def test_a_smaller_pretrained_trunk_must_clearly_lead_the_baseline(run, images, tmp_path, lead, wins):
+    class Pretrained(Scripted):
+        def outcome(self, job):
+            value = 0.8 + lead * (job.architecture.stages == 3)
+            return replace(super().outcome(job), val_accuracy=value, val_metric=value)
+
+    (weights := tmp_path / "weights.safetensors").write_bytes(pack(timm.create_model("test_resnet").state_dict()))
+    trunk = {"space.trunk": "timm:test_resnet", "architecture.pretrained": str(weights), "space.image_size": 64}
+    summary = run(trunk | {"space.stages": 3, "space.attention": "none", "space.modules": 1}, Pretrained(images))
+    assert summary["margin"]["difference"] == pytest.approx(lead)
+    assert summary["finalists"][0]["baseline"] != wins
+    assert "had to lead the baseline by" in summary["rule"]
