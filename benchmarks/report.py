@@ -23,7 +23,7 @@ REPEATS = 3
 
 
 def multiplied(jobs: list[Row], trials: int) -> list[Row]:
-    """Return so many trials like these, and a longer run of a quarter of them."""
+    """Return so many trials like these, a longer run of a quarter of them, and the later phases as they are."""
     rng = random.Random(0)
     rows = []
     explored = [job for job in jobs if job["phase"] == "explore" and job["state"] == "complete"]
@@ -35,8 +35,9 @@ def multiplied(jobs: list[Row], trials: int) -> list[Row]:
             "latency_ms": (job["latency_ms"] or 1) * size,
         }
         rows.append(job | costs | {"trial": trial, "val_metric": job["val_metric"] * rng.uniform(0.85, 1)})
+    later = [job for job in jobs if job["phase"] not in ("explore", "promote")]
     promoted = rows[: int(trials * PROMOTED_SHARE)]
-    return rows + [row | {"phase": "promote", "epochs": 3 * row["epochs"]} for row in promoted]
+    return rows + [row | {"phase": "promote", "epochs": 3 * row["epochs"]} for row in promoted] + later
 
 
 def multiply_run(run: Path, copy: Path, trials: int) -> None:

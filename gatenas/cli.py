@@ -1,6 +1,7 @@
 """The command line: parse arguments, call the function of the same name, print."""
 
 import errno
+import gc
 import json
 import os
 import signal
@@ -16,6 +17,9 @@ from gatenas.text import count, printable
 
 if TYPE_CHECKING:
     from gatenas.reports.results import Result
+
+YOUNG_OBJECTS = 50_000
+"""Between collections. The usual 700 has the collector walk all of PyTorch again and again as it is imported."""
 
 app = typer.Typer(
     help="Search small CNNs on your images, prune them at the attention gate, and export the best.",
@@ -271,6 +275,7 @@ def _interrupt(number: int, _: object) -> None:
 def main() -> None:
     """Run the command line. A mistake ends in one message and exit status 2."""
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # looking for them reads every installed package
+    gc.set_threshold(YOUNG_OBJECTS)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
@@ -280,3 +285,5 @@ def main() -> None:
         mend = ". Finished work is kept: make room, and run the same command to go on." if full else ""
         print(printable(f"Error: {error}{mend}"), file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or Python spends a second on its way out, searching PyTorch's objects for cycles

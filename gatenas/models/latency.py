@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from gatenas.hardware import processor
-from gatenas.models.graphs import to_graphs
 from gatenas.models.runtime import Session
 from gatenas.models.stages import Stage
 from gatenas.space.network import Network
@@ -30,6 +29,8 @@ def describe() -> dict[str, Any]:
 
 def probe(network: Network) -> float:
     """Return the latency of a network with every module run. It need not be trained, and is left as it was."""
+    from gatenas.models.graphs import to_graphs  # onnx takes a second to import, and a report needs none of it
+
     (graph,) = to_graphs([Stage(copy.deepcopy(network).cpu())])
     image = torch.rand(1, *network.shape, generator=torch.Generator().manual_seed(0))
     return of_onnx(graph.SerializeToString(), image)
