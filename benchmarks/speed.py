@@ -6,7 +6,8 @@
     python benchmarks/speed.py train        # the whole train command, against a plain fp32 loop
     python benchmarks/speed.py predict      # predict on a folder on the CPU, against an eager loop
 
-On a GPU the defaults are full size, on CIFAR-10. On a CPU they are cut to a few minutes, on the sample.
+On a GPU the defaults are full size, on CIFAR-10. On a CPU they use the sample, and all but `train`, which runs
+at its own default length, are cut to a few minutes.
 A figure is the median of the repeats, with their range in brackets. Ratios are taken repeat by repeat.
 """
 
@@ -51,7 +52,7 @@ TRIALS = [
 DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {  # on a GPU, and what differs on a CPU
     "throughput": (
         {"networks": NETWORKS, "forms": ["tutorial", *TUNED], "seconds": 5.0},
-        {"forms": ["tutorial", "tuned-resident"], "seconds": 2.0, "images": 1024},
+        {"forms": ["tutorial", *TUNED[:2]], "seconds": 2.0, "images": 1024},
     ),
     "trials": (
         {"forms": TUNED, "epochs": 3, "count": len(TRIALS), "repeats": 1},
@@ -61,7 +62,7 @@ DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {  # on a GPU, and 
         {"networks": ["resnet32"], "epochs": 300, "target": 0.93, "ladder": [20, 30, 45, 70, 100, 150], "repeats": 1},
         {"epochs": 12, "target": 0.75, "ladder": [1, 2, 3, 5, 8], "images": 3000},
     ),
-    "train": ({"networks": NETWORKS[:3], "epochs": 2, "repeats": 2}, {"images": 1500}),
+    "train": ({"networks": NETWORKS[:3], "epochs": 10, "repeats": 1}, {}),
     "predict": ({"networks": ["resnet32"], "images": 5000}, {}),
 }
 

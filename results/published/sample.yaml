@@ -1,16 +1,16 @@
 # Found by: gatenas search
-# Seed 0, AMD EPYC, 2 threads, torch 2.14.1, commit 133fa64, 78 s, 8 trials.
-# Test accuracy 89.50% (95% interval 88.08% to 90.77%), validation 90.33%.
-# 72,666 parameters, 7,338,880 MACs, 0.19 ms in ONNX Runtime on one thread.
+# Seed 0, AMD EPYC, 2 threads, torch 2.14.1, commit 3ad66ce, 70 s, 8 trials.
+# Test accuracy 90.15% (95% interval 88.77% to 91.38%), validation 90.50%.
+# 113,150 parameters, 11,431,520 MACs, 0.34 ms in ONNX Runtime on one thread.
 architecture:
   trunk: plain
-  width: 16
+  width: 20
   depth: 2
   attention: none
   modules: 1
   views: 1
 recipe:
-  epochs: 12.7
+  epochs: 12.3
   batch_size: 128
   optimizer: muon
   lr: 0.06498
