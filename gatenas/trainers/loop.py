@@ -29,7 +29,7 @@ from gatenas.trainers import schedule, start
 from gatenas.trainers.augment import augment, flipped, only_flips
 from gatenas.trainers.batches import BatchBuffer, DeviceDataset
 from gatenas.trainers.frozen import ActivationCache, FrozenStages, Rows
-from gatenas.trainers.job import Checkpoint, Job, Update
+from gatenas.trainers.job import Checkpoint, CurvePoint, Job, ModuleCut, Update
 
 CURVE_POINTS = 50
 STEPS_PER_SYNC = 64
@@ -255,8 +255,9 @@ class Trainer:
         if passed(CURVE_POINTS) or validate:
             by_module = dict(zip(state.active, shares, strict=True))
             every = [round(by_module.get(module, 0.0), 4) for module in range(self.job.architecture.modules)]
-            point: dict[str, Any] = {"epoch": state.outcome.epochs, "loss": round(loss, 4), "shares": every}
-            state.outcome.curve.append(point | ({"val_metric": self._score(votes)} if validate else {}))
+            state.outcome.curve.append(CurvePoint(epoch=state.outcome.epochs, loss=round(loss, 4), shares=every))
+        if validate:
+            state.outcome.curve[-1]["val_metric"] = self._score(votes)
         if review_gates:
             self._cut(votes)
 
@@ -270,8 +271,8 @@ class Trainer:
             rows[module] = {"module": module, "mean_w": openness[k], "score": scores[k], "kept": k in stay}
         outcome.modules = list(rows.values())
         if removed := [module for k, module in enumerate(state.active) if k not in stay]:
-            metrics = {"before": self._score(votes), "after": self._score(votes.only(stay))}
-            outcome.cuts.append({"epoch": outcome.epochs, "removed": removed, **metrics})
+            before, after = self._score(votes), self._score(votes.only(stay))
+            outcome.cuts.append(ModuleCut(epoch=outcome.epochs, removed=removed, before=before, after=after))
             state.active = [state.active[k] for k in stay]
             self.run_step.reset()
         return votes.only(stay)
