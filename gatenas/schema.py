@@ -5,9 +5,10 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, GetPydanticSchema, ValidationError, model_validator
 
 from gatenas.errors import GatenasError, suggest
+from gatenas.records import Settings
 
 T = TypeVar("T")
 _NUMBERS = (int, float, int | None, float | None)
@@ -24,6 +25,8 @@ def _word(value: Any) -> Any:
 
 Word = Annotated[T, BeforeValidator(_word)]
 """A choice among names, in any letter case."""
+AsStored = Annotated[T, GetPydanticSchema(lambda _, schema_of: schema_of(dict[str, Any]))]
+"""A TypedDict that is read and written as it is, since each format has its own set of keys."""
 
 
 class Schema(BaseModel):
@@ -63,11 +66,11 @@ class Schema(BaseModel):
         """Return a validated copy with some keys replaced."""
         return self.parse(self.given() | changes)
 
-    def given(self) -> dict[str, Any]:
+    def given(self) -> Settings:
         """Return the keys that were set rather than left to their defaults, as plain data."""
         return self.model_dump(mode="json", exclude_unset=True)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Settings:
         """Return every key that has a value, as plain data."""
         return self.model_dump(mode="json", exclude_none=True)
 

@@ -8,7 +8,8 @@ from pydantic import Field
 from gatenas.data.options import DataOptions, StoredSplit
 from gatenas.errors import GatenasError
 from gatenas.files import read_yaml, write_json, write_yaml
-from gatenas.schema import Schema
+from gatenas.records import History, ModelMetrics
+from gatenas.schema import AsStored, Schema
 from gatenas.space.limits import Limits
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture, Shape
@@ -61,10 +62,8 @@ class Card(Schema):
     pretrained: Pretrained | None = None
     limits: Limits | None = None
     """Those that it was searched or pruned under, which exports follow."""
-    metrics: dict[str, Any] = Field(default_factory=dict)
-    """`params`, `macs`, `val_accuracy`, `val_metric`, `test_accuracy` and the like."""
-    history: dict[str, Any] = Field(default_factory=dict)
-    """`started_as` (an architecture), `curve`, `modules`, `cuts` and `seconds`; after a prune, `pruning` too."""
+    metrics: AsStored[ModelMetrics] = Field(default_factory=ModelMetrics)
+    history: AsStored[History] = Field(default_factory=History)
 
     @property
     def shape(self) -> Shape:

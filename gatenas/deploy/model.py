@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -14,6 +13,7 @@ from gatenas.deploy.card import CONFIDENCE, WEIGHTS, Card, model_folder
 from gatenas.deploy.confidence import Confidence, Softmax
 from gatenas.errors import GatenasError
 from gatenas.files import write
+from gatenas.records import ModelSummary
 from gatenas.space.network import Network, build
 from gatenas.space.spec import Architecture, Shape
 
@@ -88,16 +88,17 @@ class Model:
         self.card.write(folder)
         self.path = folder
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> ModelSummary:
         """Return the model's row of figures, as plain data."""
         return {
-            "path": self.path and str(self.path),
+            "path": str(self.path) if self.path else None,
             "label": self.card.architecture.label,
             "architecture": self.card.architecture.to_dict(),
-            "early_exit": self.card.early_exit and self.card.early_exit.to_dict(),
+            "early_exit": self.card.early_exit.to_dict() if self.card.early_exit else None,
             "metric": self.card.recipe.metric,
             "test_accuracy": None,
-        } | self.card.metrics
+            **self.card.metrics,
+        }
 
 
 def load(path: str | Path, modules: Sequence[nn.Module] = ()) -> Model:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypedDict
 
 from gatenas import stats
 from gatenas.data.images import Images, Split
@@ -16,6 +15,7 @@ from gatenas.errors import GatenasError
 from gatenas.files import write_json
 from gatenas.progress import Status, say, show
 from gatenas.runs.ledger import Ledger
+from gatenas.runs.summary import Arm, Scores
 from gatenas.text import percent
 from gatenas.trainers.finish import to_model
 from gatenas.trainers.job import Executor, Job, Outcome, Update
@@ -30,42 +30,6 @@ class Run:
     job: Job
     outcome: Outcome
     test_predictions: list[int] | None
-
-
-class Scores(TypedDict, total=False):
-    """An arm's metric on one split, then the fields of its `stats.Margin` over the first arm."""
-
-    values: list[float | None]
-    """One for each seed, and None where its job failed."""
-    mean: float | None
-    std: float | None
-    difference: float | None
-    low: float | None
-    high: float | None
-    detectable: float | None
-    """Half the interval's width: about the smallest difference that would have been significant."""
-    seeds: int
-    images: int
-    candidates: int
-
-
-class Arm(TypedDict):
-    """A row of the summary. Costs, epochs and seconds are means over the seeds."""
-
-    name: str
-    label: str
-    architecture: dict[str, Any]
-    recipe: dict[str, Any]
-    epochs: float | None
-    params: int
-    macs: int
-    seconds: float
-    val: Scores
-    test: Scores | None
-    same_weights_as: str | None
-    """An earlier arm that trained to exactly these weights, so that what differs between them has no effect."""
-    failed: list[str]
-    curves: list[list[dict[str, Any]]]
 
 
 def train(jobs: Mapping[str, Sequence[Job]], images: Images, executor: Executor, out: Path) -> dict[str, list[Run]]:

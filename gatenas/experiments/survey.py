@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from gatenas.config import Config
 from gatenas.data.images import Images
@@ -19,6 +19,7 @@ from gatenas.progress import Status, say, show
 from gatenas.runs.claims import FORMAT, claim
 from gatenas.runs.folder import SUMMARY, TRIALS
 from gatenas.runs.ledger import Ledger, run_jobs
+from gatenas.runs.summary import SurveyTrial
 from gatenas.search.default_space import users_space
 from gatenas.space.choices import Space, split_keys
 from gatenas.space.cost import Cost, cost_of
@@ -65,26 +66,6 @@ class Plan:
     equal: str | None
     """`params` or `macs`, or None where the trunk or the space leaves no width to set."""
     size: int
-
-
-class Trial(TypedDict):
-    """A row of the summary's `jobs`."""
-
-    trial: int
-    job: str
-    phase: str
-    state: str
-    reason: str | None
-    label: str
-    values: dict[str, Any]
-    architecture: dict[str, Any]
-    epochs: float | None
-    seed: int
-    params: int
-    macs: int
-    val_accuracy: float | None
-    val_metric: float | None
-    seconds: float
 
 
 def survey(
@@ -297,9 +278,9 @@ class _Queue:
         left = max(0.0, self.deadline - now) if self.deadline else None
         show(Status("Surveying", min(1, max(spent, len(self.outcomes) / self.limit)), left, job.architecture.label))
 
-    def _row(self, number: int) -> Trial:
+    def _row(self, number: int) -> SurveyTrial:
         job, outcome, cost = self.trials.job(number), self.outcomes[number], self.trials.cost(number)
-        return Trial(
+        return SurveyTrial(
             trial=number,
             job=job.key,
             phase="survey",
@@ -337,7 +318,7 @@ class _Queue:
             "jobs": rows,
         }
         write_json(self.out / SUMMARY, summary)
-        columns = [name for name in Trial.__annotations__ if name not in ("values", "architecture")]
+        columns = [name for name in SurveyTrial.__annotations__ if name not in ("values", "architecture")]
         table = csv_text([*columns, *design.factors], (row["values"] | dict(row) for row in rows))
         try:
             write(self.out / TRIALS, table)

@@ -11,7 +11,7 @@ from gatenas.deploy.inference import score
 from gatenas.deploy.stages import stage_macs, stages_of, unsure
 from gatenas.errors import GatenasError
 from gatenas.gates.module_cuts import Cuts
-from gatenas.gates.records import ExitRow
+from gatenas.records import ExitRow
 from gatenas.space.limits import Costs
 from gatenas.stats import holds
 

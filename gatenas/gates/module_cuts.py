@@ -11,7 +11,7 @@ from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import score
 from gatenas.deploy.latency_command import LatencyCommandError
 from gatenas.errors import GatenasError
-from gatenas.gates.records import ModulesRow
+from gatenas.records import ModulesRow
 from gatenas.space.cost import measure
 from gatenas.space.gate import Votes, strongest
 from gatenas.space.limits import Costs, Limits

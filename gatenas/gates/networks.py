@@ -16,8 +16,8 @@ from gatenas.deploy.inference import as_input
 from gatenas.errors import GatenasError
 from gatenas.gates.graph import Graph
 from gatenas.gates.module_cuts import latency_if_exported, untimed_costs
-from gatenas.gates.records import AlphaRow, CutRecord, PartRow
 from gatenas.gates.rounds import ROUND_KEEPS, Point, Rounds
+from gatenas.records import AlphaRow, CutRecord, PartRow
 from gatenas.space.cost import measure
 from gatenas.space.layout import Layout, goes_with
 from gatenas.space.network import Network, inner_shape

@@ -8,10 +8,10 @@ import numpy as np
 
 from gatenas.deploy.model import pack, restore
 from gatenas.gates.networks import Cutter
-from gatenas.gates.records import CutRecord
 from gatenas.gates.rounds import Point
 from gatenas.progress import Status, show
 from gatenas.pruning.recovery import Smaller, Source
+from gatenas.records import CutRecord
 from gatenas.space.network import Network
 from gatenas.space.spec import Architecture
 from gatenas.stats import holds

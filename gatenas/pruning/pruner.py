@@ -4,10 +4,10 @@ from typing import Any
 
 from gatenas.deploy.model import Model
 from gatenas.gates.early_exit import DEFAULT_MAX_DROP, Exit, calibrate
-from gatenas.gates.records import ExitRow, Removed
 from gatenas.pruning import words
 from gatenas.pruning.inside import cut_inside, smallest_inside
 from gatenas.pruning.recovery import Smaller, Source
+from gatenas.records import ExitRow, Removed
 from gatenas.space.cost import measure
 from gatenas.space.gate import above
 from gatenas.stats import holds

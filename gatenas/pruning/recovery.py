@@ -13,10 +13,10 @@ from gatenas.deploy.inference import collect_votes
 from gatenas.deploy.model import Model
 from gatenas.errors import GatenasError
 from gatenas.gates.module_cuts import Cuts
-from gatenas.gates.records import CutRecord, Recovery
 from gatenas.progress import say
 from gatenas.pruning.journal import Journal
 from gatenas.pruning.options import Rules
+from gatenas.records import CutRecord, Recovery
 from gatenas.runs.local import LocalExecutor
 from gatenas.space.cost import measure
 from gatenas.space.network import Network

@@ -1,8 +1,8 @@
 """The sentences that a pruned model keeps about how it was made."""
 
 from gatenas.gates.early_exit import Exit
-from gatenas.gates.records import CutRecord
 from gatenas.pruning.recovery import Smaller, Source
+from gatenas.records import CutRecord
 from gatenas.text import count, percent, plural
 
 

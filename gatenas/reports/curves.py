@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gatenas.gates.records import CutRecord
+from gatenas.records import CutRecord
 from gatenas.reports.plots import ALERT, GOLD, MUTED, Chart, Key, Plot, as_percent, colour, plain
 from gatenas.reports.verdict import COSTS
 from gatenas.runs.folder import Row

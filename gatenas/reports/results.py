@@ -2,19 +2,20 @@
 
 import html
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from gatenas.reports.tables import Table
 from gatenas.text import printable
 
-Layout = Callable[[Mapping[str, Any]], Iterator[Table | str]]
+Record = TypeVar("Record", bound=Mapping[str, Any])
+Layout = Callable[[Record], Iterator[Table | str]]
 """Turns a result into tables and sentences."""
 
 
-class Result(dict[str, Any]):
+class Result(dict[str, Any], Generic[Record]):
     """A dict whose keys are also attributes. One that has a `path` can be passed wherever a path can."""
 
-    def __init__(self, values: Mapping[str, Any], layout: Layout) -> None:
+    def __init__(self, values: Record, layout: Layout[Record]) -> None:
         super().__init__(values)
         self._layout = layout
 
@@ -22,6 +23,13 @@ class Result(dict[str, Any]):
         if key not in self:
             raise AttributeError(key)
         return self[key]
+
+    def __dir__(self) -> list[str]:
+        return [*self, *super().__dir__()]
+
+    def to_dict(self) -> Record:
+        """Return the result as a plain dict, whose keys a type checker knows."""
+        return cast(Record, dict(self))
 
     def __fspath__(self) -> str:
         return self["path"]
@@ -33,7 +41,7 @@ class Result(dict[str, Any]):
         console = Console(markup=False, highlight=False, emoji=False)
         if not console.is_terminal:
             console.width = 200
-        for position, part in enumerate(self._layout(self)):
+        for position, part in enumerate(self._layout(self.to_dict())):
             if position:
                 console.line()
             console.print(part if isinstance(part, Table) else printable(part), soft_wrap=isinstance(part, str))
@@ -41,5 +49,5 @@ class Result(dict[str, Any]):
     def _repr_html_(self) -> str:
         return "".join(
             part.html() if isinstance(part, Table) else f'<p style="white-space: pre-wrap">{html.escape(part)}</p>'
-            for part in self._layout(self)
+            for part in self._layout(self.to_dict())
         )

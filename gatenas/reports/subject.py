@@ -14,7 +14,7 @@ from gatenas.deploy.card import CARD, Card, model_folder
 from gatenas.deploy.model import Model, load
 from gatenas.deploy.provenance import own_images
 from gatenas.errors import GatenasError
-from gatenas.gates.records import CutRecord
+from gatenas.records import CutRecord
 from gatenas.reports.layouts.search import with_sentences
 from gatenas.runs.folder import SUMMARY, Row, read_summary
 from gatenas.text import plural

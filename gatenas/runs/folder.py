@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, TypedDict
+from typing import Any, overload
 
 from gatenas.errors import GatenasError
+from gatenas.records import Settings
 from gatenas.runs.claims import FORMAT
+from gatenas.runs.summary import FinalistRow, JobRow, ScreenRow, SearchSummary
 from gatenas.schema import digest
 from gatenas.space.choices import GATE_KEYS
 from gatenas.space.spec import Architecture
@@ -15,53 +17,17 @@ from gatenas.space.spec import Architecture
 SUMMARY, TRIALS, STUDY, CONFIG, BEST = "summary.json", "trials.csv", "study.db", "config.yaml", "best"
 REPORT = "report.html"
 PHASES = ("explore", "promote", "finalist", "augment", "final")
-MEANS = ("val_metric", "val_accuracy")
 PRUNING_KEYS = ("sparsity", "keep")
 
 Row = dict[str, Any]
 
 
-class _Scored(TypedDict):
-    phase: str
-    state: Literal["running", "complete", "failed"]
-    proposed_by: Literal["optuna", "prior"] | None
-    label: str
-    architecture: dict[str, Any]
-    params: int
-    macs: int
-    latency_ms: float | None
-
-
-class JobRow(_Scored):
-    """One of the summary's `jobs`."""
-
-    trial: int | None
-    job: str
-    parent: str | None
-    reason: str | None
-    recipe: dict[str, Any]
-    epochs: float
-    seed: int
-    modules_kept: int | None
-    scores: list[float]
-    val_accuracy: float | None
-    val_metric: float | None
-    seconds: float | None
-
-
-class ScreenRow(_Scored):
-    """One of the summary's `screen`. Costs are estimates, and scores are by leave-one-out on training images."""
-
-    fits: bool
-    """False for one that would have to be cut to the limit."""
-    images: int
-    loss: float
-    val_accuracy: float
-    val_metric: float
-
-
-def read_summary(run: str | Path, kinds: tuple[str, ...] = ("search",)) -> dict[str, Any]:
-    """Return what a search has found so far."""
+@overload
+def read_summary(run: str | Path) -> SearchSummary: ...
+@overload
+def read_summary(run: str | Path, kinds: tuple[str, ...]) -> Any: ...
+def read_summary(run: str | Path, kinds: tuple[str, ...] = ("search",)) -> Any:
+    """Return what a search, or a run of one of these kinds, has found so far."""
     path = Path(run) / SUMMARY
     if not path.is_file():
         raise GatenasError(f"{run} is not a search, a comparison or a model: it has no {SUMMARY}.")
@@ -79,24 +45,31 @@ def read_summary(run: str | Path, kinds: tuple[str, ...] = ("search",)) -> dict[
     return summary | {"path": str(run)}
 
 
-def ranked(jobs: list[Row], finalists: list[Row]) -> list[Row]:
+def ranked(jobs: list[JobRow], finalists: list[FinalistRow]) -> list[JobRow]:
     """Return one complete job for each candidate, best first.
 
     Only jobs of one length can be compared. So the finalists lead, each with its mean, then come those
     that were promoted, and then the other trials.
     """
     complete = {row["job"]: row for row in jobs if row["state"] == "complete"}
-    rows: list[Row] = [
-        complete[one["jobs"][0]] | {key: fmean(complete[job][key] for job in one["jobs"]) for key in MEANS}
+    rows = [
+        _mean_of([complete[job] for job in one["jobs"]])
         for one in finalists
         if all(job in complete for job in one["jobs"])  # the files of an earlier round's may have been deleted
     ]
     trials = [row for row in complete.values() if row["phase"] in ("explore", "promote")]
-    rows += sorted(trials, key=lambda row: (row["phase"] != "promote", -row["val_metric"], row["macs"]))
-    best: dict[int | None, Row] = {}
+    rows += sorted(trials, key=lambda row: (row["phase"] != "promote", -(row["val_metric"] or 0), row["macs"]))
+    best: dict[int | None, JobRow] = {}
     for row in rows:
         best.setdefault(row["trial"], row)
     return list(best.values())
+
+
+def _mean_of(seeds: list[JobRow]) -> JobRow:
+    return seeds[0] | {
+        "val_metric": fmean(row["val_metric"] or 0 for row in seeds),
+        "val_accuracy": fmean(row["val_accuracy"] or 0 for row in seeds),
+    }
 
 
 def pareto(trials: Iterable[Mapping[str, Any]], cost: str) -> list[Mapping[str, Any]]:
@@ -108,7 +81,7 @@ def pareto(trials: Iterable[Mapping[str, Any]], cost: str) -> list[Mapping[str, 
     return front
 
 
-def top_configs(run: str | Path, n: int) -> list[dict[str, Any]]:
+def top_configs(run: str | Path, n: int) -> list[Settings]:
     """Return up to `n` distinct configs, best first: each a pruned architecture, with the final training's recipe.
 
     After the finalists of a search with no limit comes the rest of its front of accuracy against MACs.
@@ -124,7 +97,7 @@ def top_configs(run: str | Path, n: int) -> list[dict[str, Any]]:
         rows[0] = next(row for row in summary["jobs"] if row["job"] == final["job"])
     if not rows:
         raise GatenasError(f"No trial in {run} has finished yet.")
-    configs: dict[str, dict[str, Any]] = {}
+    configs: dict[str, Settings] = {}
     for row in rows:
         architecture = _pruned(row)
         recipe = row["recipe"]
@@ -137,13 +110,13 @@ def top_configs(run: str | Path, n: int) -> list[dict[str, Any]]:
     return list(configs.values())[:n]
 
 
-def module_count(row: Mapping[str, Any]) -> int:
+def module_count(row: JobRow | ScreenRow | FinalistRow) -> int:
     """Return how many modules a job began with."""
     modules = row["architecture"]["modules"]
     return len(modules) if isinstance(modules, list) else modules
 
 
-def _pruned(row: Row) -> dict[str, Any]:
+def _pruned(row: JobRow) -> Settings:
     """Return the keys of the modules that a job kept. They stay unparsed, since a block's plugin may not be loaded."""
     keys = row["architecture"]
     if not isinstance(keys["modules"], list):
@@ -152,6 +125,6 @@ def _pruned(row: Row) -> dict[str, Any]:
     return keys | {"modules": [keys["modules"][module] for module in sorted(strongest)]}
 
 
-def _from_library(row: Row) -> bool:
+def _from_library(row: JobRow) -> bool:
     keys = row["architecture"]
     return Architecture(trunk=keys.get("trunk") or keys["modules"][0]["trunk"]).from_library

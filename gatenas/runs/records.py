@@ -7,7 +7,8 @@ from typing import Any
 
 from gatenas.files import csv_text, write, write_json
 from gatenas.progress import say
-from gatenas.runs.folder import SUMMARY, TRIALS, JobRow, Row, ScreenRow, module_count, ranked
+from gatenas.runs.folder import SUMMARY, TRIALS, Row, module_count, ranked
+from gatenas.runs.summary import JobRow, ScreenRow
 from gatenas.space.spec import SEARCHED
 
 LEADERS = 10

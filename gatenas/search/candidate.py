@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from gatenas.runs.folder import JobRow
+from gatenas.runs.summary import JobRow
 from gatenas.schema import digest
 from gatenas.space.limits import Costs
 from gatenas.space.spec import Architecture

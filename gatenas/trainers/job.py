@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, NotRequired, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol
 
+from gatenas.records import CurvePoint, ModuleRemoval, ModuleRow
 from gatenas.schema import digest
 from gatenas.space.fingerprints import file_hash, module_hash
 from gatenas.space.recipe import Recipe
@@ -81,33 +82,6 @@ def whole_job(architecture: Architecture, recipe: Recipe, seed: int, own: Sequen
     return Job(architecture, recipe, seed, validations=validations, keep_weights=True, own=tuple(own))
 
 
-class ModuleScore(TypedDict):
-    """How far a module's gate was open when it was last validated, and whether the module stayed."""
-
-    module: int
-    mean_w: float
-    score: float
-    kept: bool
-
-
-class ModuleCut(TypedDict):
-    """A removal of modules, with the validation metric before and after it."""
-
-    epoch: float
-    removed: list[int]
-    before: float
-    after: float
-
-
-class CurvePoint(TypedDict):
-    """A point of the learning curve. `shares` has one number for each module that the job began with."""
-
-    epoch: float
-    loss: float
-    shares: list[float]
-    val_metric: NotRequired[float]
-
-
 @dataclass
 class Outcome:
     """What came of a job. Figures are those of the pruned network, and all but `weights` is plain data."""
@@ -125,9 +99,11 @@ class Outcome:
     """The recipe's metric, by which choices are made."""
     params: int = 0
     macs: int = 0
-    modules: list[ModuleScore] = field(default_factory=list)
-    cuts: list[ModuleCut] = field(default_factory=list)
+    modules: list[ModuleRow] = field(default_factory=list)
+    """One for each module that the job began with."""
+    cuts: list[ModuleRemoval] = field(default_factory=list)
     curve: list[CurvePoint] = field(default_factory=list)
+    """Up to 50 points."""
     weights: bytes | None = None
     pace: float | None = None
     """Seconds for one step at full size, once warm."""

@@ -20,6 +20,7 @@ from gatenas.deploy import inference
 from gatenas.deploy.model import pack
 from gatenas.gates.policy import GatePolicy
 from gatenas.progress import say
+from gatenas.records import CurvePoint, ModuleRemoval
 from gatenas.space.cost import measure
 from gatenas.space.gate import Votes
 from gatenas.space.plugins import BUILT_IN
@@ -29,7 +30,7 @@ from gatenas.trainers import schedule, start
 from gatenas.trainers.augment import augment, flipped, only_flips
 from gatenas.trainers.batches import BatchBuffer, DeviceDataset
 from gatenas.trainers.frozen import ActivationCache, FrozenStages, Rows
-from gatenas.trainers.job import Checkpoint, CurvePoint, Job, ModuleCut, Update
+from gatenas.trainers.job import Checkpoint, Job, Update
 
 CURVE_POINTS = 50
 STEPS_PER_SYNC = 64
@@ -272,7 +273,7 @@ class Trainer:
         outcome.modules = list(rows.values())
         if removed := [module for k, module in enumerate(state.active) if k not in stay]:
             before, after = self._score(votes), self._score(votes.only(stay))
-            outcome.cuts.append(ModuleCut(epoch=outcome.epochs, removed=removed, before=before, after=after))
+            outcome.cuts.append(ModuleRemoval(epoch=outcome.epochs, removed=removed, before=before, after=after))
             state.active = [state.active[k] for k in stay]
             self.run_step.reset()
         return votes.only(stay)

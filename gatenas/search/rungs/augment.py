@@ -11,8 +11,8 @@ import torch
 
 from gatenas.accel.fast import accelerated
 from gatenas.deploy.inference import batch_size, score
+from gatenas.runs.summary import AugmentationCheck
 from gatenas.search.candidate import Entrant, Task
-from gatenas.search.findings import AugmentationCheck
 from gatenas.search.planner import Rung
 from gatenas.search.round import Round
 from gatenas.search.rungs.final import affordable_epochs

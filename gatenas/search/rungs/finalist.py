@@ -5,10 +5,10 @@ from statistics import stdev
 from typing import Any
 
 from gatenas.errors import GatenasError
+from gatenas.runs.summary import FinalistRow
 from gatenas.schema import digest
 from gatenas.search.baseline import resnet_baseline
 from gatenas.search.candidate import Candidate, Entrant, Task
-from gatenas.search.findings import FinalistRow
 from gatenas.search.planner import Rung
 from gatenas.search.round import Round
 from gatenas.stats import Margin, margin

@@ -13,7 +13,7 @@ from optuna.trial import TrialState
 from torch import Tensor
 
 from gatenas.progress import say
-from gatenas.runs.folder import ScreenRow
+from gatenas.runs.summary import ScreenRow
 from gatenas.schema import digest
 from gatenas.search import cascades
 from gatenas.search import constants as c
