@@ -32,8 +32,8 @@ from gatenas.gates import norms
 from gatenas.gates.networks import cut_to_limit, sample, side_of
 from gatenas.hardware import cores, processor
 from gatenas.pruning.journal import Journal
-from gatenas.pruning.options import Rules
-from gatenas.pruning.recovery import Smaller, Source
+from gatenas.pruning.options import PruneOptions
+from gatenas.pruning.recovery import PrunedNetwork, SourceModel
 from gatenas.runs.local import LocalExecutor
 from gatenas.space.cost import measure
 from gatenas.space.limits import Limits
@@ -65,7 +65,9 @@ class Bench:
         self.path, self.model = path, gatenas.load(path)
         self.network, self.images = self.model.network, own_images(self.model.card)
         self.executor = LocalExecutor(self.images, "cpu")
-        self.source = Source(self.model, self.images, self.executor, Rules(), METER, Journal(), time.monotonic())
+        self.source = SourceModel(
+            self.model, self.images, self.executor, PruneOptions(), METER, Journal(), time.monotonic()
+        )
 
     def report(self, name: str, network: Network, seconds: float | None = None) -> dict[str, float]:
         cost, test = measure(network), self.images.test
@@ -88,8 +90,8 @@ class Bench:
 
     def job(self, network: Network, seconds: float | None, distil: bool) -> Job:
         """Return the job that `prune` would give this network, taking all of `seconds`."""
-        self.source.rules, self.source.began = Rules(seconds=seconds), time.monotonic()
-        job = self.source.job(Smaller(list(range(network.spec.modules)), network, 0.0, inside=True))
+        self.source.options, self.source.began = PruneOptions(seconds=seconds), time.monotonic()
+        job = self.source.job(PrunedNetwork(list(range(network.spec.modules)), network, 0.0, inside=True))
         return replace(job, seconds=seconds, teacher=job.teacher if distil else None)
 
     def train(self, job: Job) -> tuple[Network, float]:
@@ -117,7 +119,7 @@ class Bench:
         if best is None:
             raise LookupError
         best.zero_grad()
-        norms.update_statistics(best, sample(self.images.train, side_of(best) ** 2, torch.device("cpu"))[1])
+        norms.update_batch_norms(best, sample(self.images.train, side_of(best) ** 2, torch.device("cpu"))[1])
         return best
 
     def best_torch_pruning(self, macs: int) -> list[str]:
@@ -129,7 +131,7 @@ class Bench:
                     network = self.torch_pruning(*choice, macs)
                 except LookupError:  # it never reaches the limit
                     continue
-                cuts[choice] = self.source.quality(network), network
+                cuts[choice] = self.source.val_metric(network), network
                 print(f"  {choice}: {cuts[choice][0]:.3f} as cut, {measure(network).macs:,} MACs", flush=True)
             tuned = {}
             for choice in sorted(cuts, key=lambda choice: -cuts[choice][0])[:FINALISTS]:
@@ -146,7 +148,7 @@ class Bench:
         while (found := METER.latency_ms(network)) > latency_ms and side > 16:
             side -= 4 * max(1, int(side * (1 - (latency_ms / found) ** 0.5) / 4))
             network.spec = network.spec.changed(image_size=side)
-        norms.adopt_statistics(network, sample(self.images.train, side**2, torch.device("cpu"))[1])
+        norms.reparametrize_batch_norms(network, sample(self.images.train, side**2, torch.device("cpu"))[1])
         return network
 
 

@@ -141,6 +141,6 @@ def _bounds(observed: float, centre: float, half_width: float, lowest: float) ->
     return float(max(lowest, low)), float(min(1, high))
 
 
-def holds(metric: float, whole: float, max_drop: float) -> bool:
+def within_drop(metric: float, whole: float, max_drop: float) -> bool:
     """Whether a metric is within `max_drop` points of the whole model's."""
     return 100 * (whole - metric) <= max_drop + 1e-9

@@ -13,7 +13,7 @@ from gatenas.accel.eager import eager_mode
 from gatenas.api import inputs
 from gatenas.api.inputs import Location
 from gatenas.errors import GatenasError
-from gatenas.pruning.options import Rules
+from gatenas.pruning.options import PruneOptions
 from gatenas.reports.layouts.pruning import pruned as pruned_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
@@ -68,35 +68,35 @@ def prune(
     began = monotonic()
     bounds = {"max_params": max_params, "max_macs": max_macs, "max_latency_ms": max_latency_ms}
     limits = Limits.parse(bounds | {"max_size": max_size, "max_ram": max_ram, "int8": int8})
-    rules = Rules(alpha, keep, max_drop, limits, early_exit, retrain, inside, _seconds(time))
+    options = PruneOptions(alpha, keep, max_drop, limits, early_exit, retrain, inside, _seconds(time))
     inputs.refuse_early(out, "prune")
     if stored := isinstance(model, str | os.PathLike) or hasattr(model, "card"):
-        rules.check(inputs.read_card(model).architecture)  # type: ignore[arg-type]
+        options.check(inputs.read_card(model).architecture)  # type: ignore[arg-type]
     from gatenas.deploy.costs import CostMeter
     from gatenas.deploy.latency_command import LatencyCommand
     from gatenas.pruning import output
     from gatenas.pruning.journal import Journal
-    from gatenas.pruning.recovery import Source
+    from gatenas.pruning.recovery import SourceModel
     from gatenas.runs.claims import claim
     from gatenas.runs.local import LocalExecutor
 
     meter = CostMeter(limits, LatencyCommand(latency_command) if latency_command else None)
     with eager_mode(eager):
         whole, images, modules = _open(model, data, modules, device)
-        rules.check(whole.card.architecture)
+        options.check(whole.card.architecture)
         if out is not None and whole.path and Path(out).resolve().is_relative_to(whole.path.resolve()):
             raise GatenasError(f"--out {out} is within the model's own folder, which is never changed. Choose another.")
-        identity = rules.to_dict() | {"model": digest(whole.card.to_dict()), "latency_command": bool(latency_command)}
+        identity = options.to_dict() | {"model": digest(whole.card.to_dict()), "latency_command": bool(latency_command)}
         origin = whole.path.resolve() if whole.path else Path(images.name)
         name = f"{origin.parent.name if origin.name == 'best' else origin.name}-pruned"
         folder = inputs.output_folder(out, name, "prune", identity)
         with claim(folder, "prune", identity), closing(LocalExecutor(images, device)) as executor:
             if meter.latency_command:
                 meter.latency_command.remember_in(folder)
-            if smaller := output.finished(folder, whole.card, rules, modules):
+            if smaller := output.finished(folder, whole.card, options, modules):
                 record = smaller.card.history["pruning"]
             else:
-                source = Source(whole, images, executor, rules, meter, Journal(folder), began)
+                source = SourceModel(whole, images, executor, options, meter, Journal(folder), began)
                 smaller, record = output.prune_into(folder, source)
     figures = (smaller or whole).summary() | {"changed": bool(smaller), "removed": record["removed"], "pruning": record}
     result = Pruned(figures, pruned_layout)

@@ -23,7 +23,7 @@ from gatenas.deploy.targets import get_target
 from gatenas.deploy.targets.base import Exportable, Precision, Runner, Target
 from gatenas.errors import GatenasError
 from gatenas.files import ensure_ours, output
-from gatenas.stats import holds
+from gatenas.stats import within_drop
 from gatenas.text import percent
 
 MATCH = {"float32": (0.995, 1e-4), "fp16": (0.98, 1e-2)}
@@ -129,7 +129,7 @@ class Exporter:
             if self.precision != "int8" and (problem := _mismatch(checked.figures)):
                 raise GatenasError(problem)
             tried.append(checked)
-            if holds(checked.metric, self.reference(checked), max_drop):
+            if within_drop(checked.metric, self.reference(checked), max_drop):
                 break
         return max(tried, key=lambda checked: checked.metric)
 
@@ -192,7 +192,7 @@ def export_model(
     is_ours = partial(_is_own_export, model)
     ensure_ours(Path(path), is_ours=is_ours)
     checked = exporter.best(val, train, max_drop, not exporter.target.embedded and not (limits and limits.max_ram))
-    if precision == "int8" and not holds(checked.metric, before := exporter.reference(checked), max_drop):
+    if precision == "int8" and not within_drop(checked.metric, before := exporter.reference(checked), max_drop):
         raise GatenasError(
             f"int8 loses {100 * (before - checked.metric):.2f} points on {checked.figures['images']} validation images "
             f"({percent(before)} to {percent(checked.metric)}) even after fine-tuning, so it was not written. --fp16 "

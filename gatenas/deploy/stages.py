@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gatenas.space.cost import Counter
+from gatenas.space.cost import MacCounter
 from gatenas.space.gate import Votes
 from gatenas.space.network import Network
 
@@ -101,7 +101,7 @@ def stage_macs(stages: Sequence[Stage]) -> list[int]:
     image = torch.zeros(1, *network.shape, device=network.mean.device)
     costs = []
     for stage in stages:
-        with Counter() as counter:
+        with MacCounter() as counter:
             network.vote(image, stage.chosen)
         costs.append(counter.macs)
     return costs

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gatenas.accel.device import cudnn_settings, seeded
 from gatenas.errors import GatenasError
-from gatenas.gates.graph import Bundle, Graph, trace
+from gatenas.gates.graph import ChannelGroup, DependencyGraph, trace
 from gatenas.gates.tracing import Ids
 from gatenas.space import reshape
 from gatenas.space.blocks import Eagle
@@ -42,7 +42,7 @@ def around_unit(unit: nn.Module, blend: Callable[[Tensor, Tensor], Tensor | None
 
 
 @contextmanager
-def gated(network: nn.Module, graph: Graph, gates: Callable[[], Tensor]) -> Iterator[None]:
+def gated(network: nn.Module, graph: DependencyGraph, gates: Callable[[], Tensor]) -> Iterator[None]:
     """Run a network under gates from 0 to 1: one for each channel's number, and then one for each unit.
 
     A channel's gate scales it where it is read. A unit's gate g turns its output into x + g (unit(x) - x).
@@ -55,7 +55,7 @@ def gated(network: nn.Module, graph: Graph, gates: Callable[[], Tensor]) -> Iter
         return torch.lerp(shut.to(output), output, gates()[index].to(output))
 
     with ExitStack() as stack:
-        for path in dict.fromkeys(path for bundle in graph.bundles for path in bundle.readers):
+        for path in dict.fromkeys(path for group in graph.groups for path in group.readers):
             layer = network.get_submodule(path)
             stack.enter_context(layer.register_forward_pre_hook(partial(scale, graph.readers[path])))
         for index, path in enumerate(graph.units, graph.count):
@@ -63,7 +63,7 @@ def gated(network: nn.Module, graph: Graph, gates: Callable[[], Tensor]) -> Iter
         yield
 
 
-def shut_gates(graph: Graph, channels: Ids, units: Collection[str]) -> Tensor:
+def shut_gates(graph: DependencyGraph, channels: Ids, units: Collection[str]) -> Tensor:
     """Return gates for `gated` in which these channels and units are shut, and the rest open."""
     gates = torch.tensor([1.0] * graph.count + [float(unit not in units) for unit in graph.units])
     return gates.index_fill(0, torch.from_numpy(channels), 0)
@@ -71,7 +71,11 @@ def shut_gates(graph: Graph, channels: Ids, units: Collection[str]) -> Tensor:
 
 @torch.no_grad()
 def cut(
-    network: nn.Module, graph: Graph, channels: Ids, units: Collection[str], weights: Mapping[str, Tensor] | None = None
+    network: nn.Module,
+    graph: DependencyGraph,
+    channels: Ids,
+    units: Collection[str],
+    weights: Mapping[str, Tensor] | None = None,
 ) -> Any:
     """Return a copy of a network without these channels and units, after giving it any new `weights`."""
     smaller = copy.deepcopy(network)
@@ -88,7 +92,7 @@ def cut(
     return smaller
 
 
-def removable(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] = ()) -> Graph:
+def removable(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] = ()) -> DependencyGraph:
     """Return the graph of what can be cut safely from a network in evaluation mode.
 
     A trace cannot see a width that `forward` holds as a constant. So a trial cut is made, and whatever makes it
@@ -103,9 +107,9 @@ def removable(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] =
     layers = {path for path, layer in network.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
     idle = layers - set(graph.outputs)  # perhaps an auxiliary head, which runs only in training
 
-    def agrees(parts: Sequence[Bundle | str]) -> bool:
+    def agrees(parts: Sequence[ChannelGroup | str]) -> bool:
         units = [part for part in parts if isinstance(part, str)]
-        first = [part.ids[: len(part.ids) - part.sizes[1]] for part in parts if isinstance(part, Bundle)]
+        first = [part.ids[: len(part.ids) - part.sizes[1]] for part in parts if isinstance(part, ChannelGroup)]
         channels = np.concatenate([np.zeros(0, np.int64), *first])
         gates = shut_gates(graph, channels, units)
         try:
@@ -120,11 +124,11 @@ def removable(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] =
         except Exception:  # as above
             return False
 
-    def unsafe(parts: Sequence[Bundle | str]) -> list[str]:
+    def unsafe(parts: Sequence[ChannelGroup | str]) -> list[str]:
         if not parts or agrees(parts):
             return []
         if len(parts) == 1:
             return [part if isinstance(part := parts[0], str) else part.name]
         return unsafe(parts[: len(parts) // 2]) + unsafe(parts[len(parts) // 2 :])
 
-    return graph.without(unsafe(graph.bundles) + unsafe(graph.units))
+    return graph.without(unsafe(graph.groups) + unsafe(graph.units))

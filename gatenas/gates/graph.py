@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from gatenas.gates.tracing import Axis, Ids, Tracer
 from gatenas.space.blocks import Eagle
-from gatenas.space.layout import goes_with
+from gatenas.space.layout import is_inside
 
-GROUP = 8
+ROUND_TO = 8
 """Channels go in groups of this many, since other widths can make a runtime slower."""
 
 
 @dataclass(frozen=True)
-class Bundle:
+class ChannelGroup:
     """Channels that the same layers write and read, such as those inside a unit, or those that a stage adds to."""
 
     name: str
@@ -36,11 +36,11 @@ class Bundle:
 
 
 @dataclass(frozen=True)
-class Graph:
+class DependencyGraph:
     """A network's removable parts. Channels are numbered from 0 to `count`, and coupled ones share a number."""
 
     count: int
-    bundles: tuple[Bundle, ...]
+    groups: tuple[ChannelGroup, ...]
     units: tuple[str, ...]
     axes: dict[Axis, Ids]
     """The numbers along each axis of a parameter or a buffer that follows channels."""
@@ -53,17 +53,17 @@ class Graph:
     left_whole: dict[str, str]
     """The layers whose output channels cannot be cut safely, each with the operation that is the cause."""
 
-    def without(self, names: Collection[str]) -> "Graph":
-        """Return the graph with these bundles and units left whole."""
+    def without(self, names: Collection[str]) -> "DependencyGraph":
+        """Return the graph with these groups and units left whole."""
         return replace(
             self,
-            bundles=tuple(bundle for bundle in self.bundles if bundle.name not in names),
+            groups=tuple(group for group in self.groups if group.name not in names),
             units=tuple(unit for unit in self.units if unit not in names),
             left_whole=self.left_whole | dict.fromkeys(names, "forward"),
         )
 
 
-def trace(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] = ()) -> Graph:
+def trace(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] = ()) -> DependencyGraph:
     """Return the graph of a network in evaluation mode. The layers in `ignore` keep their inputs and outputs."""
     tracer = Tracer(network, ignore)
     tracer.run(network, example)
@@ -83,20 +83,20 @@ def trace(network: nn.Module, example: Tensor, ignore: Sequence[nn.Module] = ())
     for number, where in places.items():
         if number not in fixed:
             alike[tuple(where)].append(number)
-    bundles = []
+    groups = []
     for signature, members in alike.items():
         each = min(times for _, times in signature)
         writing, reading = ([path for path, ids in side.items() if members[0] in ids] for side in (writers, readers))
-        step = GROUP // math.gcd(GROUP, each)
+        step = ROUND_TO // math.gcd(ROUND_TO, each)
         if writing and reading and len(members) > step:
-            bundles.append(Bundle(writing[0], np.array(members), step, each * len(members), tuple(reading)))
+            groups.append(ChannelGroup(writing[0], np.array(members), step, each * len(members), tuple(reading)))
 
     causes = {path: next(filter(None, map(fixed.get, ids.tolist())), None) for path, ids in writers.items()}
-    left_whole = {path: cause for path, cause in causes.items() if cause and len(writers[path]) > GROUP}
+    left_whole = {path: cause for path, cause in causes.items() if cause and len(writers[path]) > ROUND_TO}
     outputs = {path: count / len(example) for path, count in tracer.outputs.items()}
     users = {unit: tracer.users[output] for unit, (_, output) in tracer.skipped.items()}
     sole = {unit: paths[0] for unit, paths in users.items() if len(paths) == 1 and paths[0] in readers}
-    return Graph(len(roots), tuple(bundles), _units(network, tracer), axes, readers, sole, outputs, left_whole)
+    return DependencyGraph(len(roots), tuple(groups), _units(network, tracer), axes, readers, sole, outputs, left_whole)
 
 
 def _units(network: nn.Module, tracer: Tracer) -> tuple[str, ...]:
@@ -108,9 +108,9 @@ def _units(network: nn.Module, tracer: Tracer) -> tuple[str, ...]:
     found = {
         path: given
         for path, (given, _) in tracer.skipped.items()
-        if path and tracer.calls[path] == 1 and any(goes_with(layer, [path]) for layer in tracer.outputs)
+        if path and tracer.calls[path] == 1 and any(is_inside(layer, [path]) for layer in tracer.outputs)
     }
-    nested = [(a, b) for a in found for b in found if found[a] is found[b] and goes_with(b, [a])]
+    nested = [(a, b) for a in found for b in found if found[a] is found[b] and is_inside(b, [a])]
     extra = {inner if list(network.get_submodule(outer).parameters(False)) else outer for outer, inner in nested}
     eagles = [path for path, module in network.named_modules() if isinstance(module, Eagle)]
     return (*(path for path in found if path not in extra), *eagles)

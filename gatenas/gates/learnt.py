@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from gatenas.errors import GatenasError
+from gatenas.gates.cost_model import CostModel
 from gatenas.gates.cuts import cut, gated, removable
-from gatenas.gates.prices import Price
-from gatenas.gates.rounds import FEWEST_TO_REPAIR, Point, Rounds
+from gatenas.gates.iterative import MIN_REPAIR_IMAGES, IterativePruner, PruningStep
 from gatenas.progress import say
-from gatenas.space.cost import Counter
+from gatenas.space.cost import MacCounter
 from gatenas.space.limits import Costs, Limits
 
 START, BOUND = 3.0, 6.0
@@ -38,16 +38,16 @@ class Gates:
         self.model, self.alpha, self.cost, self._example = model, alpha, cost, example.detach()
         with _evaluating(model):
             self._graph = removable(model, self._example[:2])
-        self._price = Price(model, self._graph, cost)
+        self._price = CostModel(model, self._graph, cost)
         self._logits = torch.full([self._graph.count + len(self._graph.units)], START, requires_grad=True)
         self._optimiser = torch.optim.Adam([self._logits], RATE, eps=1e-12)
         self._random = torch.Generator().manual_seed(0)
-        self._members = torch.zeros(len(self._logits), len(self._graph.bundles))
-        for column, bundle in enumerate(self._graph.bundles):
-            self._members[bundle.ids, column] = 1
+        self._members = torch.zeros(len(self._logits), len(self._graph.groups))
+        for column, group in enumerate(self._graph.groups):
+            self._members[group.ids, column] = 1
         self._movable = self._members.any(1).index_fill(0, torch.arange(self._graph.count, len(self._logits)), True)
         self._seen = deque(
-            self._example, min(REMEMBERED_IMAGES, 2 * FEWEST_TO_REPAIR + REMEMBERED_VALUES // example[0].numel())
+            self._example, min(REMEMBERED_IMAGES, 2 * MIN_REPAIR_IMAGES + REMEMBERED_VALUES // example[0].numel())
         )
         self._values, self._penalised = torch.ones(len(self._logits)), False
         self._hooks: ExitStack | None = None
@@ -81,14 +81,14 @@ class Gates:
             raise GatenasError("prune() takes either an alpha from 0 to 1, or max_macs and max_params.")
         smaller = self._without_shut()
         if alpha or limits:
-            if len(self._seen) < 2 * FEWEST_TO_REPAIR:
+            if len(self._seen) < 2 * MIN_REPAIR_IMAGES:
                 say(f"Scores come from only {len(self._seen)} images. Train first, or give add_gates a larger example.")
             batches = torch.stack(list(self._seen)).tensor_split(max(1, len(self._seen) // BATCH))
-            rounds = Rounds(smaller, batches[::2], batches[1::2] or batches)
+            rounds = IterativePruner(smaller, batches[::2], batches[1::2] or batches)
             points = (
                 rounds.under(alpha, self.cost) if alpha else rounds.within(lambda one: limits.usage(self._costs(one)))
             )
-            smaller = [Point(smaller), *points][-1].network
+            smaller = [PruningStep(smaller), *points][-1].network
         for name, parameter in smaller.named_parameters():
             parameter.grad, parameter.requires_grad = None, self.model.get_parameter(name).requires_grad
         modes = {name: layer.training for name, layer in self.model.named_modules()}
@@ -140,9 +140,9 @@ class Gates:
         graph, logits = self._graph, self._logits.detach()
         shut = ((logits <= 0) & self._movable).numpy()
         spare = [np.zeros(0, np.int64)]
-        for bundle in graph.bundles:
-            left = min(size for size in bundle.sizes if size >= (~shut[bundle.ids]).sum())
-            spare.append(bundle.ids[logits[bundle.ids].argsort(descending=True)[left:].numpy()])
+        for group in graph.groups:
+            left = min(size for size in group.sizes if size >= (~shut[group.ids]).sum())
+            spare.append(group.ids[logits[group.ids].argsort(descending=True)[left:].numpy()])
         for path, ids in graph.readers.items():
             plain.get_parameter(f"{path}.weight").data[:, np.flatnonzero(shut[ids])] = 0
         units = [unit for unit, gone in zip(graph.units, shut[graph.count :], strict=True) if gone]
@@ -150,7 +150,7 @@ class Gates:
 
     @torch.no_grad()
     def _costs(self, network: nn.Module) -> Costs:
-        with Counter() as counter:
+        with MacCounter() as counter:
             network(self._example[:1].clone())
         return Costs(sum(parameter.numel() for parameter in network.parameters()), counter.macs)
 

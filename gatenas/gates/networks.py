@@ -14,12 +14,12 @@ from gatenas.data.images import Split
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input
 from gatenas.errors import GatenasError
-from gatenas.gates.graph import Graph
-from gatenas.gates.module_cuts import latency_if_exported, untimed_costs
-from gatenas.gates.rounds import ROUND_KEEPS, Point, Rounds
+from gatenas.gates.graph import DependencyGraph
+from gatenas.gates.iterative import ROUND_KEEPS, IterativePruner, PruningStep
+from gatenas.gates.module_ranking import latency_if_exported, untimed_costs
 from gatenas.records import AlphaRow, CutRecord, PartRow
 from gatenas.space.cost import measure
-from gatenas.space.layout import Layout, goes_with
+from gatenas.space.layout import Layout, is_inside
 from gatenas.space.network import Network, inner_shape
 from gatenas.space.reshape import widths_of
 from gatenas.space.spec import Architecture
@@ -29,7 +29,7 @@ SCORING_PIXELS = 2**21
 """Scores come from as many images as have this many pixels, from 128 to 512."""
 BATCH = 32
 SMALLEST_SIDE = 16
-FASTER = 0.95
+MAX_LATENCY_SHARE = 0.95
 """A cut for a latency limit must take at most this share of the source's time. Less would be timing noise."""
 TIMING_MARGIN = 1.03
 """A cut aims this far under a latency limit, so that it is still within it when timed again."""
@@ -38,7 +38,7 @@ FAR_OVER = 3
 
 
 @dataclass(frozen=True)
-class Cut:
+class CutResult:
     """A smaller network on the CPU, whose `spec` rebuilds it, and the record of what went."""
 
     network: Network
@@ -100,23 +100,23 @@ def _module_gates(network: Network) -> list[nn.Module]:
     return [gate for branch in network.branches if isinstance(gate := branch.gate, nn.Module)]
 
 
-def describe_parts(graph: Graph, source: nn.Module, point: Point[nn.Module]) -> list[PartRow]:
-    """Return the fate of each of the source's units and bundles, in the network's order."""
+def describe_parts(graph: DependencyGraph, source: nn.Module, point: PruningStep[nn.Module]) -> list[PartRow]:
+    """Return the fate of each of the source's units and groups, in the network's order."""
     rows = [
         PartRow(path=unit, kind="unit", before=1, after=int(unit not in point.units))
         for unit in graph.units
-        if not goes_with(unit, point.units)
+        if not is_inside(unit, point.units)
     ]
-    for bundle in graph.bundles:
-        # A bundle's first writer may have gone, and it may share a layer's axis with others, so ask a whole axis.
+    for group in graph.groups:
+        # A group's first writer may have gone, and it may share a layer's axis with others, so ask a whole axis.
         shares = [
             point.network.get_parameter(path).shape[axis] / len(ids)
             for (path, axis), ids in graph.axes.items()
-            if path.endswith(".weight") and np.isin(ids, bundle.ids).all() and not goes_with(path, point.units)
+            if path.endswith(".weight") and np.isin(ids, group.ids).all() and not is_inside(path, point.units)
         ]
         if shares:
-            after = round(bundle.channels * shares[0])
-            rows.append(PartRow(path=bundle.name, kind="channels", before=bundle.channels, after=after))
+            after = round(group.channels * shares[0])
+            rows.append(PartRow(path=group.name, kind="channels", before=group.channels, after=after))
     order = {path: index for index, (path, _) in enumerate(source.named_modules())}
     return sorted(rows, key=lambda row: order[row["path"]])
 
@@ -126,7 +126,7 @@ def count_removed(parts: Sequence[PartRow], kind: str) -> int:
     return sum(part["before"] - part["after"] for part in parts if part["kind"] == kind)
 
 
-class Cutter:
+class NetworkPruner:
     """Cuts one network, which it never changes, by what its parts contribute on some training images.
 
     Unless `resize` is off, a smaller image competes with the cuts. If `channels` is off, only whole units go.
@@ -146,13 +146,13 @@ class Cutter:
         resize = resize and not network.spec.user_defined
         smaller_images = _smaller_images if resize else lambda _: iter(())
         batches = sample(train, pixels, torch.device(device))
-        self.rounds = Rounds(placed, *batches, smaller_images, _module_gates, channels)
+        self.rounds = IterativePruner(placed, *batches, smaller_images, _module_gates, channels)
         self.widths = widths_of(network)
         self._latencies: dict[str, float | None] = {}
 
     def under(
-        self, alpha: float, start: Point[Network] | None = None, keeps: float = ROUND_KEEPS
-    ) -> Iterator[Point[Network]]:
+        self, alpha: float, start: PruningStep[Network] | None = None, keeps: float = ROUND_KEEPS
+    ) -> Iterator[PruningStep[Network]]:
         """Yield the network after each round, until nothing scores under alpha for its MACs, or for `start`'s cost."""
         return self.rounds.under(alpha, start.cost if start else "macs", start, keeps)
 
@@ -163,7 +163,7 @@ class Cutter:
             self._latencies[key] = latency_if_exported(network, meter)
         return self._latencies[key]
 
-    def within(self, meter: CostMeter) -> Iterator[Point[Network]]:
+    def within(self, meter: CostMeter) -> Iterator[PruningStep[Network]]:
         """Yield the network after each round, until it is within the meter's limits."""
         limits = meter.limits
 
@@ -183,10 +183,10 @@ class Cutter:
                     f"network still needs {math.ceil(excess * getattr(limits, limit) * 1000) / 1000:,.10g}. "
                     "Raise the limit, or search under it."
                 )
-        slowdown = max(TIMING_MARGIN, 1 / (FASTER * slow)) if slow > 1 else 1.0
+        slowdown = max(TIMING_MARGIN, 1 / (MAX_LATENCY_SHARE * slow)) if slow > 1 else 1.0
         yield from self.rounds.within(partial(usage, slowdown=slowdown))
 
-    def finished(self, point: Point[Network]) -> Network:
+    def finished(self, point: PruningStep[Network]) -> Network:
         """Return a point's network on the CPU, ready to train, with its layout in its spec."""
         network = copy.deepcopy(point.network).cpu().requires_grad_(True)
         widths = {path: found for path, found in widths_of(network).items() if found != self.widths[path]}
@@ -195,9 +195,9 @@ class Cutter:
             network.spec = network.spec.changed(layout=layout)
         return network
 
-    def result(self, points: Sequence[Point[Network]], chosen: Point[Network] | None) -> Cut:
+    def result(self, points: Sequence[PruningStep[Network]], chosen: PruningStep[Network] | None) -> CutResult:
         """Return the cut at the chosen point, or else the source. The record's curve has the source and each point."""
-        source = Point(self.rounds.source)
+        source = PruningStep(self.rounds.source)
         chosen = chosen or source
         curve, networks = [], []
         for point in (source, *points):
@@ -224,25 +224,25 @@ class Cutter:
                     left_whole=self.rounds.graph.left_whole,
                     curve=curve,
                 )
-        return Cut(network, record, networks)
+        return CutResult(network, record, networks)
 
 
 def cut_to_limit(
     network: Network, train: Split, meter: CostMeter, device: torch.device | str = "cpu", resize: bool = True
-) -> Cut:
+) -> CutResult:
     """Raise alpha until a network with a fitted head is within the meter's limits, or raise `GatenasError`.
 
     The images' labels are not used. Unless `resize` is off, a smaller image competes where it would help.
     """
-    cutter = Cutter(network, train, device, resize)
-    points = list(cutter.within(meter))
-    return cutter.result(points, points[-1] if points else None)
+    pruner = NetworkPruner(network, train, device, resize)
+    points = list(pruner.within(meter))
+    return pruner.result(points, points[-1] if points else None)
 
 
 def cut_at_alpha(
     network: Network, train: Split, alpha: float, device: torch.device | str = "cpu", channels: bool = True
-) -> Cut:
+) -> CutResult:
     """Remove the units, attention blocks and, if `channels`, the channels that score under alpha for their MACs."""
-    cutter = Cutter(network, train, device, channels=channels)
-    points = list(cutter.under(alpha))
-    return cutter.result(points, points[-1] if points else None)
+    pruner = NetworkPruner(network, train, device, channels=channels)
+    points = list(pruner.under(alpha))
+    return pruner.result(points, points[-1] if points else None)

@@ -29,7 +29,7 @@ def logits_of(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
-def adopt_statistics(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
+def reparametrize_batch_norms(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
     """Give each BatchNorm these images' statistics, with the scale and bias that keep its function. Return the logits.
 
     A trunk that was tuned with ImageNet's statistics frozen would otherwise compute something else in training mode.
@@ -55,7 +55,7 @@ def adopt_statistics(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
     return logits
 
 
-def update_statistics(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
+def update_batch_norms(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
     """Estimate each BatchNorm's statistics afresh, so that its output is spread as it was. Return the logits."""
     momenta = {layer: layer.momentum for layer in _norms(network)}
     for layer in momenta:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gatenas.gates.prices import Price
-from gatenas.gates.scores import Contributions
+from gatenas.gates.cost_model import CostModel
+from gatenas.gates.importance import Importance
 from gatenas.gates.tracing import Ids
-from gatenas.space.layout import goes_with
+from gatenas.space.layout import is_inside
 
-GROUPS_AHEAD = 2
-"""Two groups of a bundle may go at once, since one alone can save no time."""
+STEPS_AHEAD = 2
+"""Two groups of a group may go at once, since one alone can save no time."""
 
 
 @dataclass(frozen=True)
@@ -33,41 +33,41 @@ def score_of(contribution: float, cost_share: float) -> float:
 
 
 def select(
-    contributions: Contributions, price: Price, scale: float, down_to: float, alpha: float = 1.0, exact: bool = False
+    importance: Importance, cost_model: CostModel, scale: float, down_to: float, alpha: float = 1.0, exact: bool = False
 ) -> Selection:
     """Select until `down_to` of the cost remains, or nothing scores under `alpha`.
 
     `scale` is the network's cost as a share of the source's. If `exact`, saving more than is needed earns nothing, so
     that a large unit does not go where a few channels would do.
     """
-    graph, rankings = contributions.graph, contributions.rankings
-    sizes = [bundle.sizes for bundle in graph.bundles]
+    graph, rankings = importance.graph, importance.rankings
+    sizes = [group.sizes for group in graph.groups]
     inner = {
-        unit: [k for k, bundle in enumerate(graph.bundles) if all(goes_with(path, [unit]) for path in bundle.readers)]
+        unit: [k for k, group in enumerate(graph.groups) if all(is_inside(path, [unit]) for path in group.readers)]
         for unit in graph.units
     }
-    taken, state = [0] * len(sizes), torch.cat([price.widths, torch.ones(len(graph.units))])
+    taken, state = [0] * len(sizes), torch.cat([cost_model.widths, torch.ones(len(graph.units))])
     left, highest = 1.0, 0.0
 
-    def paid(bundle: int, groups: int) -> float:
-        return rankings[bundle].loss(sizes[bundle][0] - sizes[bundle][groups])
+    def paid(group: int, steps: int) -> float:
+        return rankings[group].loss(sizes[group][0] - sizes[group][steps])
 
     while left > down_to:
         # A move is a position in `state`, its new value, the groups then taken there, and the contribution lost.
         moves = [
-            (k, sizes[k][groups], groups, paid(k, groups) - paid(k, taken[k]))
+            (k, sizes[k][steps], steps, paid(k, steps) - paid(k, taken[k]))
             for k in range(len(sizes))
-            for groups in range(taken[k] + 1, min(taken[k] + GROUPS_AHEAD + 1, len(sizes[k])))
+            for steps in range(taken[k] + 1, min(taken[k] + STEPS_AHEAD + 1, len(sizes[k])))
         ]
         for position, unit in enumerate(graph.units, len(sizes)):
-            whole = contributions.units[unit]
+            whole = importance.units[unit]
             moves.append((position, 0, 0, max(whole - sum(paid(k, taken[k]) for k in inner[unit]), whole / 4)))
         if not moves:
             break
         positions, values, _, losses = zip(*moves, strict=True)
         states = state.repeat(len(moves), 1)
         states[range(len(moves)), positions] = torch.tensor(values, dtype=state.dtype)
-        shares = price(states[:, : len(sizes)], states[:, len(sizes) :]).numpy() / price.whole
+        shares = cost_model(states[:, : len(sizes)], states[:, len(sizes) :]).numpy() / cost_model.whole
         saved = left - (shares.clip(down_to) if exact else shares)
         ratios = np.where(left - shares > 1e-7, np.array(losses) / saved.clip(1e-12), math.inf)
         best = int(ratios.argmin())

@@ -11,7 +11,7 @@ MAX_SECONDS = 365 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Rules:
+class PruneOptions:
     """What is to go, and how the rest recovers."""
 
     alpha: float | None = None
@@ -35,13 +35,13 @@ class Rules:
             raise GatenasError(f"--max-drop is in points of accuracy, from 0 to 100, not {self.max_drop:g}.")
         if self.seconds is not None and not 0 <= self.seconds <= MAX_SECONDS:
             raise GatenasError("--time must be from 0 to a year, as in 90s or 3m.")
-        rules = {
+        options = {
             "--alpha": self.alpha is not None,
             "--keep": self.keep is not None,
             "--max-drop": self.max_drop is not None and not self.early_exit,
             "a limit": bool(self.limits),
         }
-        if len(given := [name for name, chosen in rules.items() if chosen]) > 1:
+        if len(given := [name for name, chosen in options.items() if chosen]) > 1:
             raise GatenasError(f"{given[0]} and {given[1]} each decide how much stays. Give only one of them.")
         if self.early_exit and self.keep == 1:
             raise GatenasError("--early-exit needs at least two modules. Raise --keep, or leave out --early-exit.")
@@ -59,7 +59,7 @@ class Rules:
         return bool(limits.max_latency_ms or limits.max_size or limits.max_ram or limits.int8)
 
     def check(self, spec: Architecture) -> None:
-        """Raise `GatenasError` unless this network can be pruned by these rules."""
+        """Raise `GatenasError` unless this network can be pruned by these options."""
         if self.early_exit and spec.modules == 1:
             raise GatenasError(
                 "This model has one module, so --early-exit has none to skip. To make it faster, give "

@@ -13,15 +13,15 @@ from gatenas.deploy.delivery import deliver
 from gatenas.deploy.model import Model, is_whole_onnx, load
 from gatenas.errors import GatenasError
 from gatenas.progress import say
-from gatenas.pruning.options import Rules
+from gatenas.pruning.options import PruneOptions
 from gatenas.pruning.pruner import prune_model
-from gatenas.pruning.recovery import Source
+from gatenas.pruning.recovery import SourceModel
 from gatenas.runs.ledger import Ledger
 
 
-def finished(folder: Path, source: Card, rules: Rules, modules: Sequence[nn.Module]) -> Model | None:
+def finished(folder: Path, source: Card, options: PruneOptions, modules: Sequence[nn.Module]) -> Model | None:
     """Return the model that the same command has already written, if every file of it is whole."""
-    if Ledger(folder).folder.exists() or (rules.exports and not is_whole_onnx(folder / ONNX)):
+    if Ledger(folder).folder.exists() or (options.exports and not is_whole_onnx(folder / ONNX)):
         return None
     with suppress(GatenasError):
         model = load(folder, modules)
@@ -31,13 +31,13 @@ def finished(folder: Path, source: Card, rules: Rules, modules: Sequence[nn.Modu
     return None
 
 
-def prune_into(folder: Path, source: Source) -> tuple[Model | None, dict[str, Any]]:
+def prune_into(folder: Path, source: SourceModel) -> tuple[Model | None, dict[str, Any]]:
     """Prune and save. The journal goes last, so that an interruption at any point is resumed."""
     smaller, record = prune_model(source)
     work = Ledger(folder).folder
     if smaller:
         work.mkdir(exist_ok=True)
-        if source.rules.exports:
+        if source.options.exports:
             smaller = deliver(smaller, source.images, folder, source.meter)
         else:
             smaller.save(folder)

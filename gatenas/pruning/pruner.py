@@ -3,23 +3,23 @@
 from typing import Any
 
 from gatenas.deploy.model import Model
-from gatenas.gates.early_exit import DEFAULT_MAX_DROP, Exit, calibrate
+from gatenas.gates.early_exit import DEFAULT_MAX_DROP, ExitCalibration, calibrate
 from gatenas.pruning import words
-from gatenas.pruning.inside import cut_inside, smallest_inside
-from gatenas.pruning.recovery import Smaller, Source
+from gatenas.pruning.inside import cut_inside, cut_within_drop
+from gatenas.pruning.recovery import PrunedNetwork, SourceModel
 from gatenas.records import ExitRow, Removed
 from gatenas.space.cost import measure
 from gatenas.space.gate import above
-from gatenas.stats import holds
+from gatenas.stats import within_drop
 from gatenas.trainers.finish import scored
 
 
-def prune_model(source: Source) -> tuple[Model | None, dict[str, Any]]:
+def prune_model(source: SourceModel) -> tuple[Model | None, dict[str, Any]]:
     """Return a new, unsaved model and the record of how it was made. The model is None if nothing can go."""
-    card, cuts, rules, total = source.card, source.cuts, source.rules, source.card.architecture.modules
-    tradeoff = cuts.tradeoff() if total > 1 else []
+    card, ranking, options, total = source.card, source.ranking, source.options, source.card.architecture.modules
+    tradeoff = ranking.tradeoff() if total > 1 else []
     smaller = _choose(source)
-    figures = zip(card.origins, cuts.votes.openness().mean(1).tolist(), cuts.scores, strict=True)
+    figures = zip(card.origins, ranking.votes.openness().mean(1).tolist(), ranking.scores, strict=True)
     removed = (smaller.cut["removed"] if smaller.cut else Removed(modules=0, units=0, channels=0)).copy()
     removed["modules"] = total - len(smaller.modules)
     record: dict[str, Any] = {
@@ -33,17 +33,17 @@ def prune_model(source: Source) -> tuple[Model | None, dict[str, Any]]:
         "latency": source.meter.describe_latency(),
         "recovery": smaller.recovery,
     }
-    if not (removed["modules"] or smaller.inside or rules.early_exit):
+    if not (removed["modules"] or smaller.inside or options.early_exit):
         return None, record | {"words": f"Nothing can go: {words.why_all_stays(source, smaller)}."}
 
     network, origins, exit = smaller.network, [card.origins[module] for module in smaller.modules], None
-    said = words.about_the_cut(smaller, total, source.whole)
-    if rules.early_exit and len(origins) > 1:
-        exit = calibrate(source.rank(network), DEFAULT_MAX_DROP if rules.max_drop is None else rules.max_drop)
+    said = words.about_the_cut(smaller, total, source.metric)
+    if options.early_exit and len(origins) > 1:
+        exit = calibrate(source.rank(network), DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop)
         network, origins = network.keep(exit.order), [origins[module] for module in exit.order]
         record |= {"exits": _thinned(exit), "threshold": exit.chosen["threshold"]}
         said += words.about_the_exit(exit, measure(network).macs)
-    elif rules.early_exit:
+    elif options.early_exit:
         said.append("One module is left, so there is no early exit.")
     elif card.early_exit:
         said.append("The early exit no longer applies; add --early-exit to calibrate it again.")
@@ -57,41 +57,43 @@ def prune_model(source: Source) -> tuple[Model | None, dict[str, Any]]:
     return scored(Model(card.changed(**changes), network.eval()), source.images, source.device), record
 
 
-def _choose(source: Source) -> Smaller:
+def _choose(source: SourceModel) -> PrunedNetwork:
     """Apply the one rule. Of several modules, whole ones go, unless `inside` is set or one alone is over a limit."""
-    rules, cuts, order = source.rules, source.cuts, source.cuts.order
-    inside = rules.inside or len(order) == 1
-    alpha = source.card.recipe.alpha if rules.alpha is None else rules.alpha
-    if rules.keep is not None:
-        return source.recover(source.keep(order[: int(rules.keep)]))
-    if rules.max_drop is not None and not rules.early_exit:
-        return _smallest(source, rules.max_drop, inside)
-    if rules.early_exit and rules.alpha is None and not rules.limits:
+    options, ranking, order = source.options, source.ranking, source.ranking.order
+    inside = options.inside or len(order) == 1
+    alpha = source.card.recipe.alpha if options.alpha is None else options.alpha
+    if options.keep is not None:
+        return source.recover(source.keep(order[: int(options.keep)]))
+    if options.max_drop is not None and not options.early_exit:
+        return _smallest(source, options.max_drop, inside)
+    if options.early_exit and options.alpha is None and not options.limits:
         return source.keep(order)
-    modules = order[: len(above(cuts.scores, alpha))]
-    if rules.limits and not inside:
-        fitting = cuts.within()
+    modules = order[: len(above(ranking.scores, alpha))]
+    if options.limits and not inside:
+        fitting = ranking.within()
         modules, inside = fitting or order[:1], not fitting
     kept = source.keep(modules)
     return source.recover(cut_inside(source, kept, alpha) if inside else kept)
 
 
-def _smallest(source: Source, max_drop: float, inside: bool) -> Smaller:
+def _smallest(source: SourceModel, max_drop: float, inside: bool) -> PrunedNetwork:
     """Return the fewest modules within `max_drop` points: as cut, then one fewer for as long as that recovers."""
-    cuts, order, floor = source.cuts, source.cuts.order, source.whole - max_drop / 100
-    enough = next(k for k in range(1, len(order) + 1) if holds(cuts.quality(order[:k]), source.whole, max_drop))
+    ranking, order, floor = source.ranking, source.ranking.order, source.metric - max_drop / 100
+    enough = next(
+        k for k in range(1, len(order) + 1) if within_drop(ranking.val_metric(order[:k]), source.metric, max_drop)
+    )
     if inside:
-        return smallest_inside(source, source.keep(order[:enough]), max_drop)
+        return cut_within_drop(source, source.keep(order[:enough]), max_drop)
     best = None
     for kept in range(enough - 1, 0, -1):
         fewer = source.recover(source.keep(order[:kept]), floor, time_share=0.5)
-        if not holds(fewer.metric, source.whole, max_drop):
+        if not within_drop(fewer.metric, source.metric, max_drop):
             break
         best = fewer
     return best or source.recover(source.keep(order[:enough]), floor)
 
 
-def _thinned(exit: Exit) -> list[ExitRow]:
+def _thinned(exit: ExitCalibration) -> list[ExitRow]:
     """Return the chosen threshold and the round ones that differ in cost, from low to high."""
     shown = {point["mean_macs"]: point for point in exit.curve if round(point["threshold"] * 100, 6) % 5 == 0}
     shown[exit.chosen["mean_macs"]] = exit.chosen

@@ -12,16 +12,16 @@ from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import collect_votes
 from gatenas.deploy.model import Model
 from gatenas.errors import GatenasError
-from gatenas.gates.module_cuts import Cuts
+from gatenas.gates.module_ranking import ModuleRanking
 from gatenas.progress import say
 from gatenas.pruning.journal import Journal
-from gatenas.pruning.options import Rules
+from gatenas.pruning.options import PruneOptions
 from gatenas.records import CutRecord, Recovery
 from gatenas.runs.local import LocalExecutor
 from gatenas.space.cost import measure
 from gatenas.space.network import Network
 from gatenas.space.recipe import Recipe
-from gatenas.stats import holds
+from gatenas.stats import within_drop
 from gatenas.text import duration, plural
 from gatenas.trainers.defaults import resolve
 from gatenas.trainers.job import Job
@@ -40,7 +40,7 @@ EXPORT_SECONDS, INT8_SECONDS = 5.0, 40.0
 
 
 @dataclass(frozen=True)
-class Smaller:
+class PrunedNetwork:
     """Some of a model's modules, perhaps cut inside."""
 
     modules: list[int]
@@ -52,7 +52,7 @@ class Smaller:
     recovery: Recovery | None = None
 
 
-class Source:
+class SourceModel:
     """The model being pruned, which is never changed, with all that scoring and training its parts needs."""
 
     def __init__(
@@ -60,43 +60,43 @@ class Source:
         model: Model,
         images: Images,
         executor: LocalExecutor,
-        rules: Rules,
+        options: PruneOptions,
         meter: CostMeter,
         journal: Journal,
         began: float,
     ) -> None:
         self.began = began
         self.card, self.images, self.executor = model.card, images, executor
-        self.rules, self.meter, self.journal = rules, meter, journal
+        self.options, self.meter, self.journal = options, meter, journal
         self.device = str(executor.device)
         self.network = model.network.keep(range(model.card.architecture.modules)).eval()  # with no early exit
         self.recipe = resolve(model.card.recipe, model.card.architecture, images, executor.on_gpu)
         start = time.monotonic()
-        self.cuts = self.rank(self.network)
+        self.ranking = self.rank(self.network)
         self.seconds_per_image = (time.monotonic() - start) / len(images.val)
-        self.whole = self.cuts.quality(self.cuts.order)
+        self.metric = self.ranking.val_metric(self.ranking.order)
 
-    def rank(self, network: Network) -> Cuts:
+    def rank(self, network: Network) -> ModuleRanking:
         """Run a network over the validation images."""
         votes = collect_votes(copy.deepcopy(network).to(self.device), self.images.val)
-        return Cuts(network, votes, self.images.val, self.recipe.metric, self.meter)
+        return ModuleRanking(network, votes, self.images.val, self.recipe.metric, self.meter)
 
-    def quality(self, network: Network) -> float:
+    def val_metric(self, network: Network) -> float:
         """Return a network's validation metric."""
-        return self.rank(network).quality(range(network.spec.modules))
+        return self.rank(network).val_metric(range(network.spec.modules))
 
-    def keep(self, modules: list[int]) -> Smaller:
+    def keep(self, modules: list[int]) -> PrunedNetwork:
         """Return these modules as they are."""
-        return Smaller(modules, self.network.keep(modules), self.cuts.quality(modules))
+        return PrunedNetwork(modules, self.network.keep(modules), self.ranking.val_metric(modules))
 
-    def recover(self, cut: Smaller, at_least: float | None = None, time_share: float = 1.0) -> Smaller:
+    def recover(self, cut: PrunedNetwork, at_least: float | None = None, time_share: float = 1.0) -> PrunedNetwork:
         """Return a cut network distilled from the whole if that helps, or retrained.
 
         A retrained network is used whatever it scores, unless that is under `at_least`.
         """
-        retrain = self.rules.retrain
-        lost_nothing = len(cut.modules) == len(self.cuts.order) or (cut.metric >= self.whole and not retrain)
-        if self.rules.seconds == 0 or (lost_nothing and not cut.inside):
+        retrain = self.options.retrain
+        lost_nothing = len(cut.modules) == len(self.ranking.order) or (cut.metric >= self.metric and not retrain)
+        if self.options.seconds == 0 or (lost_nothing and not cut.inside):
             return cut
         job, action = self.job(cut, time_share), "Retraining" if retrain else "Distilling"
         what = f"{measure(cut.network).params:,} parameters" if cut.inside else plural(len(cut.modules), "module")
@@ -110,7 +110,7 @@ class Source:
             say(f"Distilling failed, so the network stays as it was cut: {outcome.error}")
             return cut
         helps = after > cut.metric or (cut.inside and after == cut.metric)
-        used = (at_least is None or holds(after, at_least, 0)) if retrain else helps
+        used = (at_least is None or within_drop(after, at_least, 0)) if retrain else helps
         method = "retrain" if retrain else "distil"
         recovery = Recovery(
             method=method, before=cut.metric, after=after, used=used, seconds=outcome.seconds, epochs=outcome.epochs
@@ -121,31 +121,31 @@ class Source:
         network.load_state_dict(safetensors.torch.load(outcome.weights))
         return replace(cut, network=network, metric=after, recovery=recovery)
 
-    def job(self, cut: Smaller, time_share: float = 1.0) -> Job:
+    def job(self, cut: PrunedNetwork, time_share: float = 1.0) -> Job:
         """Return the job that recovers a cut, in a share of the time that is left if there is a `--time`."""
         network, recipe = cut.network, self.recipe.changed(sparsity=0.0, keep=None)
         job = Job(network.spec, recipe, self.card.seed, keep_weights=True)
-        if not self.rules.retrain:
+        if not self.options.retrain:
             job = replace(job, start=network, teacher=self.network, own=tuple(network.user_modules))
         # What follows from the clock is noted, so that a resume finds the same job.
         note, _ = self.journal.read(job.key)
         if not note:
             left = measure(network).macs / measure(self.network).macs
-            seconds = self._seconds_left(left) * time_share if self.rules.seconds else None
+            seconds = self._seconds_left(left) * time_share if self.options.seconds else None
             note = {"seconds": seconds, "recipe": self._recipe(recipe, cut, left, seconds).to_dict()}
             self.journal.write(job.key, note)
         return replace(job, recipe=Recipe.parse(note["recipe"]), seconds=note["seconds"])
 
     def _seconds_left(self, macs_left: float) -> float:
-        assert self.rules.seconds
+        assert self.options.seconds
         held_out = len(self.images.val) + len(self.images.test or ())
         afterwards = self.seconds_per_image * macs_left**0.5 * held_out
-        afterwards += EXPORT_SECONDS * self.rules.exports + INT8_SECONDS * self.rules.limits.int8
-        left = self.began + self.rules.seconds - time.monotonic() - afterwards
-        return max(left, LEAST_TIME_SHARE * self.rules.seconds)
+        afterwards += EXPORT_SECONDS * self.options.exports + INT8_SECONDS * self.options.limits.int8
+        left = self.began + self.options.seconds - time.monotonic() - afterwards
+        return max(left, LEAST_TIME_SHARE * self.options.seconds)
 
-    def _recipe(self, recipe: Recipe, cut: Smaller, macs_left: float, seconds: float | None) -> Recipe:
-        if self.rules.retrain:
+    def _recipe(self, recipe: Recipe, cut: PrunedNetwork, macs_left: float, seconds: float | None) -> Recipe:
+        if self.options.retrain:
             return recipe.changed(freeze=0) if cut.inside else recipe
         # The job is brief, so it anneals whatever the model's own schedule was, and stays at full image size.
         trained_for, spec = recipe.epochs or 1, cut.network.spec

@@ -16,7 +16,7 @@ from gatenas.deploy.metrics import Metrics, summarise_labels
 from gatenas.deploy.model import Model
 from gatenas.deploy.predict import probabilities
 from gatenas.gates.early_exit import DEFAULT_MAX_DROP, calibrate
-from gatenas.gates.module_cuts import Cuts
+from gatenas.gates.module_ranking import ModuleRanking
 from gatenas.progress import Status, show
 from gatenas.reports import pictures
 from gatenas.runs.folder import Row
@@ -94,7 +94,7 @@ def examine(model: Model, images: Images, last_pass: Outcome | None, thumbnails:
     strongest = 0
     if card.architecture.modules > 1:
         some = val.subset(min(MAX_IMAGES, max(MIN_IMAGES, len(card.classes), MAX_MACS // card.metrics["macs"])))
-        cuts = Cuts(network, collect_votes(network, some), some, card.recipe.metric)
+        cuts = ModuleRanking(network, collect_votes(network, some), some, card.recipe.metric)
         strongest = cuts.order[0]
         if not card.history.get("pruning", {}).get("tradeoff"):
             tradeoff = [_cut(cuts, count) for count in range(1, len(cuts.order) + 1)]
@@ -173,7 +173,7 @@ def calibration(confidences: np.ndarray, correct: np.ndarray) -> Row:
     return {"bins": reliability(top, labels), "error": calibration_error(top, labels), "images": len(labels)}
 
 
-def _cut(cuts: Cuts, kept: int) -> Row:
+def _cut(cuts: ModuleRanking, kept: int) -> Row:
     """Return a row like those that `prune` stores, without its latency, which takes seconds to measure."""
     cost = measure(cuts.network.keep(cuts.order[:kept]))
-    return {"kept": kept, "val_metric": cuts.quality(cuts.order[:kept]), "params": cost.params, "macs": cost.macs}
+    return {"kept": kept, "val_metric": cuts.val_metric(cuts.order[:kept]), "params": cost.params, "macs": cost.macs}

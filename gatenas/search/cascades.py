@@ -12,7 +12,7 @@ from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import collect_votes
 from gatenas.deploy.model import Model
 from gatenas.gates.early_exit import calibrate_within
-from gatenas.gates.module_cuts import Cuts
+from gatenas.gates.module_ranking import ModuleRanking
 from gatenas.space.network import Network
 from gatenas.space.recipe import Metric
 
@@ -37,7 +37,7 @@ def planned_logits(first: Tensor, second: Tensor) -> Tensor:
 
 def calibrated(network: Network, val: Split, metric: Metric | None, meter: CostMeter) -> tuple[Network, list[int]]:
     """Return the network with the most accurate early exit within the meter's limits, and its modules' new order."""
-    found = calibrate_within(Cuts(network, collect_votes(network, val), val, metric), meter)
+    found = calibrate_within(ModuleRanking(network, collect_votes(network, val), val, metric), meter)
     ordered = network.keep(found.order)
     ordered.exit_threshold = found.chosen["threshold"]
     return ordered, found.order

@@ -16,7 +16,7 @@ from gatenas.data.images import Images
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import batches, collect_votes, score
 from gatenas.deploy.model import pack, restore
-from gatenas.gates.networks import Cut
+from gatenas.gates.networks import CutResult
 from gatenas.progress import Status, show
 from gatenas.runs.ledger import Ledger
 from gatenas.runs.records import Records
@@ -156,7 +156,7 @@ class Round:
         spec = task.job.architecture.keep(self.outcomes[task.job.key].kept)
         return restore(spec, self.images.shape, len(self.images.classes), self.ledger.parent_weights(task.job.key))
 
-    def store_cut(self, source: Candidate, cut: Cut, recipe: dict[str, Any]) -> dict[str, Any]:
+    def store_cut(self, source: Candidate, cut: CutResult, recipe: dict[str, Any]) -> dict[str, Any]:
         """Store the weights of a network that the gate cut, and score each alpha. Return JSON data for `recall_cut`."""
         spec, val = cut.network.spec, self.images.val.subset(FEWEST_VALIDATED)
         for row, network in zip(cut.record["curve"], cut.rounds, strict=True):

@@ -52,7 +52,7 @@ FUSED_ATTENTION: dict[str, Callable[..., int]] = {
 """The operators that run attention on a CPU, for which `FlopCounterMode` has no formula."""
 
 
-class Counter(TorchDispatchMode):
+class MacCounter(TorchDispatchMode):
     """Counts MACs by `FlopCounterMode`'s formulas, without its import of the compiler, which takes 1.2 s."""
 
     macs = 0
@@ -80,7 +80,7 @@ def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
     rows: list[dict[str, object]] = []
     sizes: list[int] = []
     counted = 0
-    counter = Counter()
+    counter = MacCounter()
     names = {module: name for name, module in network.named_modules()}
 
     def record(module: nn.Module, _: object, output: object) -> None:

@@ -33,8 +33,8 @@ class Layout(Schema):
         """Return the layout after a further cut."""
         removed = (*self.removed, *later.removed)
         return Layout(
-            removed=tuple(sorted(path for path in removed if not goes_with(path, removed))),
-            widths={path: w for path, w in (self.widths | later.widths).items() if not goes_with(path, removed)},
+            removed=tuple(sorted(path for path in removed if not is_inside(path, removed))),
+            widths={path: w for path, w in (self.widths | later.widths).items() if not is_inside(path, removed)},
         )
 
     def of_modules(self, modules: Sequence[int]) -> Layout | None:
@@ -49,6 +49,6 @@ class Layout(Schema):
         return Layout(removed=removed, widths=widths) if removed or widths else None
 
 
-def goes_with(path: str, removed: Sequence[str]) -> bool:
+def is_inside(path: str, removed: Sequence[str]) -> bool:
     """Return whether a layer or a tensor is inside one of these units."""
     return any(path.startswith(f"{unit}.") and not path.startswith(f"{unit}.{WRAPPED}.") for unit in removed)

@@ -7,10 +7,10 @@ import torch
 import torchvision
 from torch import nn
 
+from gatenas.gates.cost_model import CostModel
 from gatenas.gates.cuts import cut, gated, removable, shut_gates
 from gatenas.gates.graph import trace
-from gatenas.gates.prices import Price
-from gatenas.space.cost import Counter
+from gatenas.space.cost import MacCounter
 from gatenas.space.layout import Layout
 from gatenas.space.network import build
 from gatenas.space.plugins import BUILT_IN
@@ -58,7 +58,7 @@ def enlivened(network, images):
 def check_a_random_cut(network, images, graph):
     """Return a network that lost channels everywhere and every other unit, after comparing it with the gated one."""
     random = np.random.default_rng(0)
-    lost = [random.permutation(b.ids)[b.sizes[max(1, len(b.sizes) // 3)] :] for b in graph.bundles]
+    lost = [random.permutation(b.ids)[b.sizes[max(1, len(b.sizes) // 3)] :] for b in graph.groups]
     channels, units = np.concatenate(lost), graph.units[1::2]
     gates, whole = shut_gates(graph, channels, units), network(images)
     with gated(network, graph, lambda: gates):
@@ -81,13 +81,13 @@ def test_library_families(family):
     graph = removable(network, images[:2])
     smaller, channels, units = check_a_random_cut(network, images, graph)
 
-    widths = torch.tensor([float((~np.isin(bundle.ids, channels)).sum()) for bundle in graph.bundles])
+    widths = torch.tensor([float((~np.isin(group.ids, channels)).sum()) for group in graph.groups])
     kept = torch.tensor([float(unit not in units) for unit in graph.units])
     params = sum(parameter.numel() for parameter in smaller.parameters())
-    assert float(Price(network, graph, "params")(widths, kept)) == pytest.approx(params, rel=1e-4)
-    with Counter() as counter, torch.no_grad():
+    assert float(CostModel(network, graph, "params")(widths, kept)) == pytest.approx(params, rel=1e-4)
+    with MacCounter() as counter, torch.no_grad():
         smaller(images[:1])
-    assert float(Price(network, graph, "macs")(widths, kept)) == pytest.approx(counter.macs, rel=0.02)
+    assert float(CostModel(network, graph, "macs")(widths, kept)) == pytest.approx(counter.macs, rel=0.02)
 
 
 OURS = [{"trunk": trunk, "attention": block} for trunk in SCRATCH_TRUNKS for block in BUILT_IN]
@@ -133,7 +133,7 @@ class Awkward(nn.Module):
 def test_what_cannot_be_cut_safely_is_left_whole_and_named():
     graph = removable(Awkward().eval(), torch.rand(2, 3, 4, 4))
     assert graph.left_whole == {"rolled": "roll", "flat": "forward"}
-    assert [bundle.name for bundle in graph.bundles] == ["free"]
+    assert [group.name for group in graph.groups] == ["free"]
 
 
 class WithAuxiliaryHead(nn.Module):

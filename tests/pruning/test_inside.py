@@ -12,7 +12,7 @@ import gatenas
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input
 from gatenas.errors import GatenasError
-from gatenas.gates.networks import Cutter, cut_to_limit
+from gatenas.gates.networks import NetworkPruner, cut_to_limit
 from gatenas.pruning import inside
 from gatenas.runs.ledger import Ledger
 from gatenas.space.cost import measure
@@ -82,7 +82,7 @@ def test_an_interrupted_prune_resumes_without_cutting_again(model, monkeypatch):
         patch.setattr(Ledger, "record", interrupt)
         gatenas.prune(model, max_params=model.params // 3, out="broken")
     seen = []
-    monkeypatch.setattr(inside, "Cutter", None)
+    monkeypatch.setattr(inside, "NetworkPruner", None)
     monkeypatch.setattr(Ledger, "record", lambda _, job, update: seen.append(update.progress))
     resumed = gatenas.prune(model, max_params=model.params // 3, out="broken")
     assert min(seen) > 0.5 and resumed.architecture == unbroken.architecture
@@ -90,7 +90,9 @@ def test_an_interrupted_prune_resumes_without_cutting_again(model, monkeypatch):
 
 
 def test_a_cut_that_is_no_faster_is_not_offered(model, monkeypatch):
-    monkeypatch.setattr(Cutter, "latency_ms", lambda _, one, __: 1.0 if measure(one).macs == model.macs else 0.98)
+    monkeypatch.setattr(
+        NetworkPruner, "latency_ms", lambda _, one, __: 1.0 if measure(one).macs == model.macs else 0.98
+    )
     with pytest.raises(GatenasError, match="--max-latency-ms"):
         gatenas.prune(model, max_latency_ms=0.99, out="out")
     assert not Path("out").exists()
@@ -98,7 +100,7 @@ def test_a_cut_that_is_no_faster_is_not_offered(model, monkeypatch):
 
 def test_size_and_the_devices_latency_bind_the_exported_file(model, monkeypatch):
     monkeypatch.setattr(CostMeter, "latency_ms", REAL_LATENCY)
-    monkeypatch.setattr(inside, "FEWEST_POINTS", 1)
+    monkeypatch.setattr(inside, "MIN_POINTS", 1)
     command = [sys.executable, "-S", "-c", "import os, sys; print(os.path.getsize(sys.argv[1]) / 1e5, 'ms')"]
     small = gatenas.prune(model, max_size="130kB", max_latency_ms=1.3, latency_command=command, time=0, out="small")
     size = Path("small/model.onnx").stat().st_size

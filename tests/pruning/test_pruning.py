@@ -13,11 +13,11 @@ from gatenas.deploy.inference import collect_votes
 from gatenas.deploy.model import Model, load, pack
 from gatenas.errors import GatenasError
 from gatenas.gates.early_exit import calibrate
-from gatenas.gates.module_cuts import Cuts
+from gatenas.gates.module_ranking import ModuleRanking
 from gatenas.pruning.journal import Journal
-from gatenas.pruning.options import Rules
+from gatenas.pruning.options import PruneOptions
 from gatenas.pruning.pruner import prune_model
-from gatenas.pruning.recovery import Source
+from gatenas.pruning.recovery import SourceModel
 from gatenas.runs.ledger import run_jobs
 from gatenas.runs.local import LocalExecutor
 from gatenas.space.gate import Votes, above
@@ -58,8 +58,8 @@ def trained(images, executor):
 @pytest.fixture
 def prune(images, executor):
     def run(model, images=images, **options):
-        (rules := Rules(**options)).check(model.card.architecture)
-        return prune_model(Source(model, images, executor, rules, CostMeter(rules.limits), Journal(), 0.0))
+        (rules := PruneOptions(**options)).check(model.card.architecture)
+        return prune_model(SourceModel(model, images, executor, rules, CostMeter(rules.limits), Journal(), 0.0))
 
     return run
 
@@ -197,7 +197,7 @@ def test_a_worked_threshold(max_drop, threshold, modules_run):
     second = torch.tensor([[0.45, 0.55]] * 3 + [[0.99, 0.01]]).log()
     votes = Votes(torch.stack([first, second]), torch.tensor([[1.0] * 4, [0.0] * 4]), "share")
     val = Split(np.zeros((4, 8, 8, 1), np.uint8), np.arange(4), np.zeros(4, np.int64))
-    found = calibrate(Cuts(build(SPEC.changed(modules=2), (1, 8, 8), 2), votes, val, "accuracy"), max_drop)
+    found = calibrate(ModuleRanking(build(SPEC.changed(modules=2), (1, 8, 8), 2), votes, val, "accuracy"), max_drop)
     assert (found.order, found.chosen["threshold"]) == ([0, 1], threshold)
     assert found.chosen["mean_macs"] == modules_run * found.curve[-1]["mean_macs"]
 

@@ -1,7 +1,7 @@
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from gatenas.space.cost import Counter, measure
+from gatenas.space.cost import MacCounter, measure
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
 
@@ -27,6 +27,6 @@ def test_fused_attention_is_counted():
         (lambda: layer.self_attn(x, x, x, need_weights=False), attend + project),
         (lambda: layer(x), attend + project + feed_forward),
     ]:
-        with Counter() as counter:
+        with MacCounter() as counter:
             run()
         assert counter.macs == macs

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatenas.gates.graph import Graph
-from gatenas.space.layout import goes_with
+from gatenas.gates.graph import DependencyGraph
+from gatenas.space.layout import is_inside
 
 CostName = Literal["params", "macs", "latency", "ram"]
 
@@ -20,35 +20,35 @@ PEAK_NORM = 8
 """RAM follows the largest outputs. A high norm is a maximum to which the runners-up still count."""
 
 
-class Price:
-    """The cost of a network, given how many numbers of each bundle are left and which units are."""
+class CostModel:
+    """The cost of a network, given how many numbers of each group are left and which units are."""
 
-    def __init__(self, network: nn.Module, graph: Graph, name: CostName) -> None:
+    def __init__(self, network: nn.Module, graph: DependencyGraph, name: CostName) -> None:
         self.name = name
         tensors = dict(network.named_parameters())
         if name != "params":
             tensors = {f"{path}.weight": tensors[f"{path}.weight"] for path in graph.outputs if path}
-        bundle_of = np.full(graph.count, len(graph.bundles))
-        for index, bundle in enumerate(graph.bundles):
-            bundle_of[bundle.ids] = index
-        self.widths = torch.tensor([len(bundle.ids) for bundle in graph.bundles], dtype=torch.float32)
-        # Each tensor has two sides, its outputs and its inputs, whose lengths are linear in the bundles' widths.
+        group_of = np.full(graph.count, len(graph.groups))
+        for index, group in enumerate(graph.groups):
+            group_of[group.ids] = index
+        self.widths = torch.tensor([len(group.ids) for group in graph.groups], dtype=torch.float32)
+        # Each tensor has two sides, its outputs and its inputs, whose lengths are linear in the groups' widths.
         self.sides = torch.ones(2, len(tensors))
-        self.per_number = torch.zeros(2, len(graph.bundles), len(tensors))
+        self.per_number = torch.zeros(2, len(graph.groups), len(tensors))
         for column, (path, tensor) in enumerate(tensors.items()):
             for side, axis in enumerate(axis for axis in range(tensor.ndim) if (path, axis) in graph.axes):
-                counts = np.bincount(bundle_of[graph.axes[path, axis]], minlength=len(graph.bundles) + 1)[:-1]
+                counts = np.bincount(group_of[graph.axes[path, axis]], minlength=len(graph.groups) + 1)[:-1]
                 self.sides[side, column] = tensor.shape[axis]
                 self.per_number[side, :, column] = torch.from_numpy(counts) / self.widths
         self.kernel = torch.tensor([tensor.numel() for tensor in tensors.values()]) / self.sides.prod(0)
         self.pixels = torch.tensor([graph.outputs.get(path.removesuffix(".weight"), 0) for path in tensors])
         self.pixels = self.pixels / self.sides[0]
-        inside = [[goes_with(path, [unit]) for path in tensors] for unit in graph.units]
+        inside = [[is_inside(path, [unit]) for path in tensors] for unit in graph.units]
         self.inside = torch.tensor(inside, dtype=torch.bool).reshape(len(graph.units), len(tensors))
         self.whole = float(self(self.widths, torch.ones(len(graph.units))))
 
     def __call__(self, widths: Tensor, units: Tensor) -> Tensor:
-        """Return the cost for ... x bundles widths and ... x units gates. Both may be fractions."""
+        """Return the cost for ... x groups widths and ... x units gates. Both may be fractions."""
         outputs, inputs = (self.sides[side] + (widths - self.widths) @ self.per_number[side] for side in (0, 1))
         present = (units.clamp(min=1e-30).log() @ self.inside.float()).exp()  # the product of the gates around it
         if self.name == "ram":

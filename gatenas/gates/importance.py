@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gatenas.gates.cuts import around_unit
-from gatenas.gates.graph import Bundle, Graph
+from gatenas.gates.graph import ChannelGroup, DependencyGraph
 from gatenas.gates.norms import mixed_precision
 from gatenas.gates.penalty import TEMPERATURE
 from gatenas.gates.tracing import Ids
@@ -92,8 +92,8 @@ class _Elimination:
 
 
 @dataclass
-class Ranking:
-    """A bundle's channels from the least useful on, worked out only as far as they are asked for."""
+class ChannelRanking:
+    """A group's channels from the least useful on, worked out only as far as they are asked for."""
 
     source: Iterator[tuple[int, float]]
     ids: list[int] = field(default_factory=list)
@@ -108,14 +108,16 @@ class Ranking:
         return self.totals[count]
 
 
-class Contributions:
+class Importance:
     """Measures a network in evaluation mode whose parameters need no gradient.
 
     With `repair`, a cut is assumed to be followed by `repairs` and new BatchNorm statistics, which make up for what
     is constant or linear in the part removed.
     """
 
-    def __init__(self, network: nn.Module, graph: Graph, batches: Sequence[Tensor], repair: bool = True) -> None:
+    def __init__(
+        self, network: nn.Module, graph: DependencyGraph, batches: Sequence[Tensor], repair: bool = True
+    ) -> None:
         self.network, self.graph, self.repair = network, graph, repair
         self.renormalised = repair and any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
         self.moments: dict[str, Moments] = defaultdict(Moments)
@@ -124,7 +126,7 @@ class Contributions:
         squares = torch.zeros(graph.count + len(graph.units), device=batches[0].device)
         random = torch.Generator().manual_seed(0)
         with ExitStack() as hooks, torch.enable_grad():
-            for path in dict.fromkeys(path for bundle in graph.bundles for path in bundle.readers):
+            for path in dict.fromkeys(path for group in graph.groups for path in group.readers):
                 hooks.enter_context(network.get_submodule(path).register_forward_pre_hook(partial(self._read, path)))
             for unit in graph.units:
                 hooks.enter_context(around_unit(network.get_submodule(unit), partial(self._pass, unit)))
@@ -140,7 +142,7 @@ class Contributions:
                 squares += self._at_gates.square().sum(0)
         self.fisher: Floats = squares.cpu().double().numpy() / (2 * sum(map(len, batches)))
         self.units = dict(zip(graph.units, self.fisher[graph.count :].tolist(), strict=True))
-        self.rankings = [Ranking(self._rank(bundle)) for bundle in graph.bundles]
+        self.rankings = [ChannelRanking(self._rank(group)) for group in graph.groups]
 
     def _read(self, path: str, layer: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         def as_pixels(tensor: Tensor) -> Tensor:
@@ -187,24 +189,24 @@ class Contributions:
         if output.requires_grad:
             output.register_hook(collect)
 
-    def _rank(self, bundle: Bundle) -> Iterator[tuple[int, float]]:
-        fisher = self.fisher[bundle.ids]
-        if not all(path in self.moments for path in bundle.readers):
-            yield from ((int(bundle.ids[k]), float(fisher[k])) for k in fisher.argsort(kind="stable"))
+    def _rank(self, group: ChannelGroup) -> Iterator[tuple[int, float]]:
+        fisher = self.fisher[group.ids]
+        if not all(path in self.moments for path in group.readers):
+            yield from ((int(group.ids[k]), float(fisher[k])) for k in fisher.argsort(kind="stable"))
             return
         position = np.full(self.graph.count, -1)
-        position[bundle.ids] = np.arange(len(bundle.ids))
+        position[group.ids] = np.arange(len(group.ids))
         readers = []
-        for path in bundle.readers:
+        for path in group.readers:
             owners = position[self.graph.readers[path]]
             readers.append((_Elimination(self.moments[path], np.flatnonzero(owners >= 0)), owners[owners >= 0]))
         # The moments treat pixels and readers as independent. The gates' derivatives do not, so they set the scale.
         scale = fisher.sum() / max(sum(reader.alone for reader, _ in readers), 1e-30)
         gone = np.zeros(len(fisher))
-        for _ in bundle.ids:
+        for _ in group.ids:
             costs = sum((np.bincount(owners, reader.costs(), len(gone)) for reader, owners in readers), gone)
             weakest = int(costs.argmin())
-            yield int(bundle.ids[weakest]), float(scale * costs[weakest])
+            yield int(group.ids[weakest]), float(scale * costs[weakest])
             gone[weakest] = np.inf
             for reader, owners in readers:
                 for column in np.flatnonzero(owners == weakest).tolist():

@@ -41,7 +41,7 @@ def latency_if_exported(network: Network, meter: CostMeter) -> float | None:
         return None
 
 
-class Cuts:
+class ModuleRanking:
     """A network's modules, ranked, and the figures of any subset of them."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Cuts:
         self.order = strongest(self.scores) if self.gated else self._by_validation()
         self._costs: dict[frozenset[int], Costs] = {}
 
-    def quality(self, modules: Sequence[int]) -> float:
+    def val_metric(self, modules: Sequence[int]) -> float:
         """Return the validation metric with only these modules."""
         return score(self.votes.only(modules).fused(), self.labels, self.metric)
 
@@ -65,7 +65,7 @@ class Cuts:
 
         def merit(module: int) -> tuple[float, float]:
             loss = F.cross_entropy(self.votes.only([*order, module]).fused(), torch.tensor(self.labels))
-            return self.quality([*order, module]), -float(loss)
+            return self.val_metric([*order, module]), -float(loss)
 
         while rest := [module for module in range(len(self.scores)) if module not in order]:
             order.append(max(rest, key=merit))
@@ -92,7 +92,7 @@ class Cuts:
                 kept=kept,
                 alpha=self._alpha(kept),
                 val_accuracy=score(self.votes.only(modules).fused(), self.labels),
-                val_metric=self.quality(modules),
+                val_metric=self.val_metric(modules),
                 params=costs.params,
                 macs=costs.macs,
                 latency_ms=costs.latency_ms,

@@ -10,7 +10,7 @@ from torch import nn
 import gatenas
 from gatenas.deploy.inference import as_input
 from gatenas.errors import GatenasError
-from gatenas.gates.rounds import Rounds
+from gatenas.gates.iterative import IterativePruner
 
 USEFUL = list(range(0, 16, 2))
 
@@ -75,7 +75,7 @@ def planted(data):
 
 def test_scores_remove_the_planted_parts_and_no_others(planted, data):
     batches = data[0].split(32)
-    *_, point = Rounds(planted, batches[:4], batches[4:]).under(0.05)
+    *_, point = IterativePruner(planted, batches[:4], batches[4:]).under(0.05)
     assert point.units == ("idle",) and point.network.wide.out_channels == 8
     assert (point.network(data[0]) - planted(data[0])).abs().max() < 0.05
     assert planted.wide.out_channels == 16
@@ -87,7 +87,7 @@ def test_a_copied_channel_goes_and_its_twin_takes_over(planted, data):
         doubled.wide.weight[twins], doubled.wide.bias[twins] = doubled.wide.weight[USEFUL], doubled.wide.bias[USEFUL]
         doubled.head.weight[:, twins] = doubled.head.weight[:, USEFUL] = doubled.head.weight[:, USEFUL] / 2
     batches = data[0].split(32)
-    *_, point = Rounds(doubled, batches[:4], batches[4:]).under(0.3)
+    *_, point = IterativePruner(doubled, batches[:4], batches[4:]).under(0.3)
     assert point.network.wide.out_channels == 8
     assert (point.network(data[0]) - doubled(data[0])).abs().mean() < 0.1 * doubled(data[0]).abs().mean()
 
