@@ -16,8 +16,10 @@ import gatenas
 from gatenas import hardware
 from gatenas.data.images import Images
 from gatenas.data.loading import load
-from gatenas.deploy import latency
+from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input
+from gatenas.deploy.targets import get_target
+from gatenas.space.limits import Limits
 from gatenas.space.network import build
 from gatenas.text import percent
 
@@ -30,7 +32,7 @@ def report(name: str, model: Any, images: Images) -> float:
     """Print a model's accuracies and mean latency, and return the latency."""
     file = Path(gatenas.export(model, "onnx", data=images).path)
     timed = (images.test or images.val).subset(TIMED_IMAGES)
-    mean_ms = latency.of_onnx(file.read_bytes(), as_input(timed.take(slice(None))))
+    mean_ms = get_target("onnx").latency_ms(file.read_bytes(), as_input(timed.take(slice(None))))
     accuracies = f"validation {percent(model.val_accuracy)}, test {percent(model.test_accuracy)}"
     print(f"{name} ({model.label}): {mean_ms:.2f} ms, {accuracies}", flush=True)
     return mean_ms
@@ -42,7 +44,7 @@ def largest_size(trunk: str, images: Images, most_ms: float) -> int:
     while low < high:
         middle = (low + high + 1) // 2
         spec = gatenas.Architecture(trunk=trunk, image_size=SIZES[middle])
-        fits = latency.probe(build(spec, images.shape, len(images.classes))) <= most_ms
+        fits = CostMeter(Limits()).latency_ms(build(spec, images.shape, len(images.classes))) <= most_ms
         low, high = (middle, high) if fits else (low, middle - 1)
     return SIZES[low]
 

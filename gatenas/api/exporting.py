@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gatenas.api import inputs
 from gatenas.api.inputs import Location
@@ -15,6 +15,7 @@ from gatenas.deploy.targets import TARGETS, get_target
 from gatenas.errors import GatenasError, suggest
 from gatenas.files import ensure_ours, read_yaml, write_yaml
 from gatenas.progress import say
+from gatenas.records import Settings
 from gatenas.reports.layouts.deployment import exported as exported_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
@@ -42,13 +43,14 @@ def export(
     max_drop: float = 1.0,
     data: Data = None,
     modules: Sequence[nn.Module] = (),
+    device: str | None = None,
     out: Location | None = None,
 ) -> Result:
     """Write a run's `top` configs, or a model as `onnx`, `litert` or `pt2`, checked against PyTorch.
 
-    The format defaults to `config` for a run and `onnx` for a model. `int8` may lose `max_drop` points of accuracy.
-    `native_size` fixes the input at one image of the size that the network works at. A model that was made under
-    `int8` or `max_ram` is exported as those limits meant.
+    The format defaults to `config` for a run and `onnx` for a model. `int8` may lose `max_drop` points of accuracy,
+    and is fine-tuned on `device` if need be. `native_size` fixes the input at one image of the size that the network
+    works at. A model that was made under `int8` or `max_ram` is exported as those limits meant.
     """
     run = Path(source) if isinstance(source, str | os.PathLike) and _is_search(Path(source)) else None
     for_model = int8 or fp16 or native_size
@@ -72,7 +74,7 @@ def export(
     card = inputs.read_card(source)
     images = own_images(card, data, exact=False)
     model = inputs.open_model(source, modules)
-    from gatenas.deploy.export import export_model
+    from gatenas.exporting.exporter import export_model
 
     limits, suffix = card.limits if format != "pt2" else None, get_target(format).suffix
     precision: Precision = "fp16" if fp16 else "int8" if int8 or (limits is not None and limits.int8) else "float32"
@@ -82,7 +84,7 @@ def export(
     if (path.parent / CARD).is_file() and not (model.path and path.parent.samefile(model.path)):
         raise GatenasError(f"{path.parent} already holds something else: another model. Choose another --out.")
     native_size = native_size or bool(limits and limits.max_ram)
-    figures = export_model(model, path, images.val, format, precision, images.train, max_drop, native_size)
+    figures = export_model(model, path, images.val, format, precision, images.train, max_drop, native_size, device)
     return Result(figures, exported_layout)
 
 
@@ -110,7 +112,7 @@ def _export_configs(source: Location | Model, run: Path | None, top: int, out: L
     return Result(written, exported_layout)
 
 
-def _holds_config(config: dict[str, Any], file: Path) -> bool:
+def _holds_config(config: Settings, file: Path) -> bool:
     try:
         return EXPORTED.encode() in file.read_bytes() or read_yaml(file) == config
     except GatenasError:

@@ -86,7 +86,8 @@ def prune(
         options.check(whole.card.architecture)
         if out is not None and whole.path and Path(out).resolve().is_relative_to(whole.path.resolve()):
             raise GatenasError(f"--out {out} is within the model's own folder, which is never changed. Choose another.")
-        identity = options.to_dict() | {"model": digest(whole.card.to_dict()), "latency_command": bool(latency_command)}
+        timer = meter.latency_command.identity if meter.latency_command else False
+        identity = options.to_dict() | {"model": digest(whole.card.to_dict()), "latency_command": timer}
         origin = whole.path.resolve() if whole.path else Path(images.name)
         name = f"{origin.parent.name if origin.name == 'best' else origin.name}-pruned"
         folder = inputs.output_folder(out, name, "prune", identity)

@@ -20,6 +20,7 @@ def export(
     native_size: Annotated[bool, Option("--native-size", help="Take one image, at the network's own size.")] = False,
     max_drop: Annotated[float | None, option("--max-drop", "POINTS", "What int8 may lose. By default 1.")] = None,
     data: OwnData = None,
+    device: Device = None,
     out: Annotated[str | None, option("--out", "DIR", "Where to write. By default within RUN or MODEL.")] = None,
     plugin: Plugin = None,
     as_json: Json = False,

@@ -3,7 +3,7 @@
 An image is then `unsure`, for either reason, exactly when its top probability is under one threshold.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gatenas.data.images import Split
-from gatenas.deploy.inference import as_native_input, batch_size
+from gatenas.deploy.inference import as_native_input, batch_size, batches
 from gatenas.space.network import Network
 
 PASSED = 0.95
@@ -107,14 +107,9 @@ def fit(
     Also return what `run` gave for the validation images and then for the outliers.
     """
 
-    def inputs(split: Split) -> Iterator[Tensor]:
-        for start in range(0, len(split), size := batch_size(network)):
-            yield as_native_input(split.take(slice(start, start + size)), network.shape)
-
     def outputs(images: Split | Tensor) -> tuple[Tensor, Tensor]:
-        found = [
-            run(x)[:2] for x in (images.split(batch_size(network)) if isinstance(images, Tensor) else inputs(images))
-        ]
+        inputs = images.split(batch_size(network)) if isinstance(images, Tensor) else batches(network, images)
+        found = [run(x)[:2] for x in inputs]
         logits, features = (torch.cat(parts).cpu().nan_to_num(0, 0, 0) for parts in zip(*found, strict=True))
         return logits, features
 
@@ -124,7 +119,9 @@ def fit(
     confidence = Confidence(features.shape[1], logits.shape[1])
     # A collapsed network's features hardly vary, so whitening them would only magnify rounding errors.
     if fits_novelty := len(val) >= MIN_VAL_IMAGES and bool(features.std(0).mean() > 1e-3 * features.abs().mean()):
-        seen += map(outputs, outliers(torch.cat(list(inputs(train.subset(OUTLIERS_OF_A_KIND))))))
+        seen += map(
+            outputs, outliers(as_native_input(train.subset(OUTLIERS_OF_A_KIND).take(slice(None)), network.shape))
+        )
         _fit_novelty(confidence, outputs(train.subset(TRAIN_IMAGES))[1], features, [found for _, found in seen[1:]])
     confidence.trust.weight.fill_(-SLOPE if fits_novelty else 0)
     confidence.trust.bias.fill_(1 - LEAST_TRUST)

@@ -2,21 +2,21 @@
 
 import copy
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
 from gatenas.deploy import latency
 from gatenas.deploy.confidence import Confidence
-from gatenas.deploy.export import exporting
 from gatenas.deploy.footprint import footprint
 from gatenas.deploy.inference import at_native_size
-from gatenas.deploy.int8.quantize import calibrate
+from gatenas.deploy.int8.quantize import quantize
 from gatenas.deploy.latency_command import LatencyCommand
-from gatenas.deploy.runtime import quiet
+from gatenas.deploy.runtime import export_errors
 from gatenas.deploy.stages import Stage
 from gatenas.deploy.targets import get_target
 from gatenas.deploy.targets.base import Exportable, Precision, Target
+from gatenas.records import LatencySource
 from gatenas.schema import digest
 from gatenas.space.cost import measure
 from gatenas.space.limits import Costs, Limits
@@ -53,8 +53,9 @@ class CostMeter:
         if not self.latency_command:
             image = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0))
             return target.latency_ms(self._file(network, target, native), image)
-        weights = [tuple(weight.shape) for weight in network.parameters()]
-        key = digest(network.spec.identity, weights, shape, self.precision)
+        # A network in the middle of a cut has no layout yet, and is the same as when it has.
+        weights = [(name, weight.shape) for name, weight in network.named_parameters()]
+        key = digest(network.spec.changed(layout=None).identity, weights, shape, self.precision)
         return self.latency_command.latency_ms(key, target.suffix, lambda: self._file(network, target, native))
 
     @torch.no_grad()
@@ -63,24 +64,13 @@ class CostMeter:
         network = copy.deepcopy(network).cpu()
         stage = Stage(at_native_size(network) if native else network)
         images = torch.rand(2, *stage.network.shape, generator=torch.Generator().manual_seed(0))
-        with exporting(network.spec.label, target.runtime), quiet():
+        with export_errors(network.spec.label, target.runtime):
             logits, features = stage(images)
             parts: list[torch.nn.Module] = [stage, Confidence(features.shape[1], logits.shape[1])]
             if self.limits.int8:
-                parts = [calibrate(stage, (images,))[0], calibrate(parts[1], (logits, features))[0]]
+                parts = [quantize(stage, (images,))[0], quantize(parts[1], (logits, features))[0]]
             return target.export(Exportable(parts[:1], parts[1], stage.network.shape, 1.0, self.precision, native))
 
-    def measure(self, network: Network) -> Costs:
-        """Return every cost."""
-        return replace(self.estimate(network), latency_ms=self.latency_ms(network))
-
-    def fits(self, network: Network) -> bool:
-        """Return whether the network is within every limit. It is timed only if all the others are met."""
-        costs = self.estimate(network)
-        if self.limits.max_latency_ms and self.limits.peak_usage(costs) <= 1:
-            costs = replace(costs, latency_ms=self.latency_ms(network))
-        return self.limits.peak_usage(costs) <= 1
-
-    def describe_latency(self) -> dict[str, object]:
+    def describe_latency(self) -> LatencySource:
         """Return what latencies are measured on."""
-        return latency.describe() | ({"command": True} if self.latency_command else {})
+        return {**latency.describe(), "command": True} if self.latency_command else latency.describe()

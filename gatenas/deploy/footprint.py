@@ -189,8 +189,3 @@ def footprint(network: Network, int8: bool) -> Footprint:
             * arena_size(Buffer(width * op.size, step, last_read.get(op, step)) for op, step in first_write.items())
         ),
     )
-
-
-def peak_ram_bytes(network: Network, int8: bool) -> int:
-    """Return the memory that one image's activations need."""
-    return footprint(network, int8).peak_ram_bytes

@@ -21,12 +21,17 @@ def as_input(pixels: NDArray[np.uint8] | Tensor, device: torch.device | None = N
     return (torch.as_tensor(pixels, device=device) / 255).permute(0, 3, 1, 2)
 
 
+def resized(pixels: NDArray[np.uint8], shape: Shape) -> NDArray[np.uint8]:
+    """Resize N x H x W x C bytes to `shape`, as Pillow would."""
+    if pixels.shape[1:3] == shape[1:]:
+        return pixels
+    images = F.interpolate(torch.as_tensor(pixels).permute(0, 3, 1, 2), shape[1:], mode="bilinear", antialias=True)
+    return images.permute(0, 2, 3, 1).numpy()
+
+
 def as_native_input(pixels: NDArray[np.uint8], shape: Shape) -> Tensor:
-    """Do the same, and resize them to `shape` as Pillow would."""
-    images = torch.as_tensor(pixels).permute(0, 3, 1, 2)
-    if images.shape[1:] != shape:
-        images = F.interpolate(images, shape[1:], mode="bilinear", antialias=True)
-    return images / 255
+    """Turn bytes of any size into the input of a network that takes `shape`."""
+    return as_input(resized(pixels, shape))
 
 
 def at_native_size(network: Network) -> Network:
@@ -46,10 +51,10 @@ def batch_size(network: Network) -> int:
 
 
 def batches(network: Network, split: Split) -> Iterator[Tensor]:
-    """Yield a split's images in order, as the network's input."""
+    """Yield a split's images in order, at the size of the network's input and on its device."""
     size = batch_size(network)
     for start in range(0, len(split), size):
-        yield as_input(split.take(slice(start, start + size)), network.mean.device)
+        yield as_input(resized(split.take(slice(start, start + size)), network.shape), network.mean.device)
 
 
 @torch.no_grad()

@@ -48,6 +48,8 @@ class LatencyCommand:
         named = [name for name in TARGETS if any(f"{{{name}}}" in word for word in self.words)]
         self.format = named[0] if named else "onnx"
         self.words += [] if named else ["{onnx}"]
+        self.identity = digest(self.words)
+        """Tells this command from another, without giving a stored run anything that it could run."""
         self.memory: Path | None = None
         self.answers: dict[str, float] = {}
 
@@ -59,7 +61,7 @@ class LatencyCommand:
 
     def latency_ms(self, network_key: str, suffix: str, export: Callable[[], bytes]) -> float:
         """Return the latency of the file that `export` makes, unless `network_key` has been timed already."""
-        if (key := digest(self.words, network_key)) not in self.answers:
+        if (key := digest(self.identity, network_key)) not in self.answers:
             with tempfile.TemporaryDirectory() as folder:
                 (path := Path(folder) / f"model{suffix}").write_bytes(export())
                 self.answers[key] = self._run([word.replace(f"{{{self.format}}}", str(path)) for word in self.words])

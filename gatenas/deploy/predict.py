@@ -18,12 +18,13 @@ from gatenas.accel.fast import accelerated
 from gatenas.data.folders import image_files
 from gatenas.data.images import Images, Split
 from gatenas.deploy import confidence
-from gatenas.deploy.footprint import peak_ram_bytes
+from gatenas.deploy.footprint import footprint
 from gatenas.deploy.inference import as_input, batch_size, batches
 from gatenas.deploy.model import Model
 from gatenas.deploy.predict_files import Classifier, predictions
 from gatenas.deploy.runtime import Session
 from gatenas.deploy.stages import Step, cascade, macs_by_exit, stages_of
+from gatenas.records import CalibrationRecord
 
 Device = torch.device | str | None
 """None is the CPU."""
@@ -94,7 +95,7 @@ def calibrated(model: Model, images: Images, device: Device = None) -> Model:
         fitted, seen = confidence.fit(predictor.outputs, images.train, val, model.network)
     logits, features = (values[: len(val)] for values in seen)
     answers = fitted(logits, features)
-    calibration = {
+    calibration: CalibrationRecord = {
         "temperature": float(fitted.temperature),
         "unsure_below": float(fitted.unsure_below),
         "error": confidence.calibration_error(answers, val.labels),
@@ -102,7 +103,8 @@ def calibrated(model: Model, images: Images, device: Device = None) -> Model:
         "images": len(val),
         "bins": confidence.reliability(answers, val.labels),
     }
-    metrics = model.card.metrics | {"calibration": calibration, "peak_ram_bytes": peak_ram_bytes(model.network, False)}
+    peak_ram_bytes = footprint(model.network, int8=False).peak_ram_bytes
+    metrics = model.card.metrics | {"calibration": calibration, "peak_ram_bytes": peak_ram_bytes}
     return replace(model, card=model.card.model_copy(update={"metrics": metrics}), confidence=fitted)
 
 

@@ -1,4 +1,4 @@
-"""Running ONNX graphs, and keeping the exporters' chatter off the user's screen."""
+"""Running ONNX graphs, and keeping the exporters' chatter and tracebacks off the user's screen."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING, Any
+
+from gatenas.errors import GatenasError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,6 +30,18 @@ def quiet() -> Iterator[None]:
     finally:
         logging.disable(disabled)
         root.removeHandler(handler)
+
+
+@contextmanager
+def export_errors(label: str, format: str) -> Iterator[None]:
+    """Turn whatever an exporter or a runtime raises into a `GatenasError`. A user's module can raise anything."""
+    try:
+        yield
+    except GatenasError:
+        raise
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise GatenasError(f"{label} cannot be exported to {format}: {cause}") from error
 
 
 def onnxruntime() -> Any:

@@ -10,11 +10,16 @@ KEEP_WEIGHT = 0.1
 TEMPERATURE = 2.0
 
 
+def distillation_loss(logits: Tensor, teacher: Tensor) -> Tensor:
+    """Return the cross-entropy against a teacher's softened probabilities."""
+    return TEMPERATURE**2 * F.cross_entropy(logits / TEMPERATURE, (teacher / TEMPERATURE).softmax(1))
+
+
 def _fit(logits: Tensor, labels: Tensor, recipe: Recipe, teacher: Tensor | None) -> Tensor:
     loss = F.cross_entropy(logits, labels, label_smoothing=recipe.label_smoothing)
     if teacher is None:
         return loss
-    return (loss + TEMPERATURE**2 * F.cross_entropy(logits / TEMPERATURE, (teacher / TEMPERATURE).softmax(1))) / 2
+    return (loss + distillation_loss(logits, teacher)) / 2
 
 
 def gate_loss(votes: Votes, labels: Tensor, recipe: Recipe, ramp: Tensor, teacher: Tensor | None = None) -> Tensor:

@@ -9,9 +9,9 @@ from typing import Any
 from torch import nn
 
 from gatenas.deploy.card import ONNX, Card
-from gatenas.deploy.delivery import deliver
 from gatenas.deploy.model import Model, is_whole_onnx, load
 from gatenas.errors import GatenasError
+from gatenas.exporting.delivery import deliver
 from gatenas.progress import say
 from gatenas.pruning.options import PruneOptions
 from gatenas.pruning.pruner import prune_model
@@ -38,7 +38,7 @@ def prune_into(folder: Path, source: SourceModel) -> tuple[Model | None, dict[st
     if smaller:
         work.mkdir(exist_ok=True)
         if source.options.exports:
-            smaller = deliver(smaller, source.images, folder, source.meter)
+            smaller = deliver(smaller, source.images, folder, source.meter, source.device)
         else:
             smaller.save(folder)
     shutil.rmtree(work, ignore_errors=True)

@@ -72,7 +72,7 @@ def search(
         "plugins": _plugins(config),
         "scratch": options.scratch,
         "early_exit": options.early_exit,
-        "latency_command": bool(latency_command),
+        "latency_command": latency_command.identity if latency_command else False,
     }
     check_folder(out, "search", identity)
     if options.early_exit and not (limits.max_macs or limits.max_latency_ms):

@@ -3,9 +3,9 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from gatenas.deploy.delivery import deliver
 from gatenas.deploy.model import Model, is_whole_onnx, load
 from gatenas.errors import GatenasError
+from gatenas.exporting.delivery import deliver
 from gatenas.files import keep_users_files, new_folder
 from gatenas.progress import Status, show
 from gatenas.runs.folder import Row, module_count
@@ -39,7 +39,7 @@ def save_best(search: Round, task: Task, folder: Path) -> Model:
         model = scored(model, search.images, str(search.device))
     try:
         with new_folder(folder) as partial:
-            model = deliver(model, search.images, partial, search.sizer.meter)
+            model = deliver(model, search.images, partial, search.sizer.meter, str(search.device))
             keep_users_files(folder, partial)
     except GatenasError as error:
         message = str(error).replace(str(partial), str(folder))

@@ -47,6 +47,8 @@ class Job:
     """Those weights, as safetensors. They may be only some of the network's, such as its head."""
     max_seconds: float | None = None
     """Shorten the schedule if it would otherwise end later than this. It is no part of the key."""
+    quantized: bool = False
+    """`start` rounds as int8 would. It learns from the teacher alone, and in float32."""
 
     @cached_property
     def key(self) -> str:
@@ -56,6 +58,7 @@ class Job:
             for tensor in module.state_dict().values():
                 weights.update(tensor.cpu().double().numpy().tobytes())
         settings = (self.seed, self.seconds, self.val_images, self.prune, *([self.parent] if self.parent else []))
+        settings += ("quantized",) * self.quantized
         sources: list[str | None] = [
             module_hash(module) for module in (self.start.user_modules if self.start else self.own)
         ]

@@ -18,6 +18,7 @@ from gatenas.accel.fast import accelerated, memory_format
 from gatenas.accel.threads import free_cores_only
 from gatenas.deploy import inference
 from gatenas.deploy.model import pack
+from gatenas.gates.penalty import distillation_loss
 from gatenas.gates.policy import GatePolicy
 from gatenas.progress import say
 from gatenas.records import CurvePoint, ModuleRemoval
@@ -60,7 +61,7 @@ class Trainer:
         self.teacher_logits, self.fast_forms = ActivationCache(), ExitStack()
         for network in filter(None, (self.network, self.teacher)):
             self.fast_forms.enter_context(accelerated(network.eval(), self.device))
-        self.layout, bf16 = memory_format(self.device), has_bf16(self.device)
+        self.layout, bf16 = memory_format(self.device), has_bf16(self.device) and not job.quantized
         self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
         self.optimiser = start.optimiser_for(job, self.network)
 
@@ -135,7 +136,10 @@ class Trainer:
         with self.autocast:
             votes = self._vote(images, self.scale, rows)
             teacher = self._teach(images, rows) if self.teacher else None
-        loss = self.gates.loss(votes, labels, ramp, teacher)
+        if teacher is not None and self.job.quantized:
+            loss = distillation_loss(votes.fused(), teacher)
+        else:
+            loss = self.gates.loss(votes, labels, ramp, teacher)
         loss.backward()
         self.optimiser.step(rate, ramp)
         with torch.no_grad():

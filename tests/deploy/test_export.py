@@ -10,13 +10,14 @@ import torch
 from PIL import Image
 from torch import nn
 
-from gatenas.deploy import export, graphs
+from gatenas.deploy import graphs, latency
 from gatenas.deploy.costs import CostMeter
-from gatenas.deploy.export import export_model
 from gatenas.deploy.inference import as_input
 from gatenas.deploy.predict import predict_files, probabilities
 from gatenas.deploy.runtime import Session
 from gatenas.errors import GatenasError
+from gatenas.exporting import exporter
+from gatenas.exporting.exporter import export_model
 from gatenas.space.limits import Limits
 
 ROOT = Path(__file__).parents[2]
@@ -34,8 +35,8 @@ NETWORKS = [
 
 @pytest.fixture(autouse=True)
 def brief_timing(monkeypatch):
-    monkeypatch.setattr(export.latency, "SECONDS", 0)
-    monkeypatch.setattr(export, "TIMED_IMAGES", 4)
+    monkeypatch.setattr(latency, "SECONDS", 0)
+    monkeypatch.setattr(exporter, "TIMED_IMAGES", 4)
 
 
 def assert_same_answers(run, model, split):

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -6,15 +7,17 @@ import pytest
 import torch
 
 from gatenas.deploy.costs import CostMeter
-from gatenas.deploy.delivery import deliver
-from gatenas.deploy.export import export_model
 from gatenas.deploy.inference import as_input, score
-from gatenas.deploy.int8 import calibration, quantize
+from gatenas.deploy.int8 import calibration
 from gatenas.deploy.int8.lowering import kind, lower, split_activations
+from gatenas.deploy.int8.quantize import quantize
 from gatenas.deploy.model import load
 from gatenas.deploy.runtime import Session
-from gatenas.deploy.stages import Stage
+from gatenas.deploy.stages import Stage, stage_inputs, stages_of
 from gatenas.errors import GatenasError
+from gatenas.exporting import int8, qat
+from gatenas.exporting.delivery import deliver
+from gatenas.exporting.exporter import export_model
 from gatenas.space.limits import Limits
 
 MOBILENET = {"trunk": "timm:mobilenetv3_small_050", "pretrained": False, "stages": 3, "taps": True, "size": 32}
@@ -22,7 +25,7 @@ MOBILENET = {"trunk": "timm:mobilenetv3_small_050", "pretrained": False, "stages
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(quantize, "STEPS", 3)
+    monkeypatch.setattr(qat, "STEPS", 3)
 
 
 @torch.no_grad()
@@ -58,11 +61,28 @@ def test_int8_keeps_the_accuracy(make, keys, tmp_path):
     assert max(abs(values).max() for values in dense) <= 64  # no overflow without VNNI
 
 
+def test_fine_tuning_brings_every_stage_nearer_to_float_and_keeps_its_weights_on_the_grid(make, monkeypatch):
+    monkeypatch.setattr(qat, "STEPS", 30)
+    monkeypatch.setattr(qat, "RATE", 0.5)
+    model, split = make(trunk="plain", modules=2, early_exit=True, steps=8, calibrate=False)
+    stages = stages_of(model.network, early_exit=True)
+    inputs = stage_inputs(stages, as_input(split.take(slice(None))))
+    graphs = [quantize(*pair)[0] for pair in zip(stages, inputs, strict=True)]
+    for graph in graphs:
+        graph.layer_conv2d_1.weight *= 0.7
+    before = list(map(int8._relative_error, graphs, stages, inputs))
+    mislabelled = replace(split, labels=np.zeros_like(split.labels))  # only the teacher counts
+    qat.fine_tune(graphs, model.network, model.card.classes, mislabelled, 0, "cpu")
+    assert (np.array(list(map(int8._relative_error, graphs, stages, inputs))) < 0.7 * np.array(before)).all()
+    for layer in (graph.layer_conv2d_1 for graph in graphs):
+        torch.testing.assert_close(layer.weight, layer.integers() * layer.per_output(layer.weight_scales))
+
+
 def test_a_ruinous_int8_is_refused_with_advice(make, tmp_path, monkeypatch):
     model, split = make(trunk="plain", steps=20, calibrate=False)
-    monkeypatch.setattr(quantize, "IN_FLOAT", 0)
+    monkeypatch.setattr(int8, "IN_FLOAT", 0)
     blank = type(split)(np.zeros_like(split.pixels), split.rows, split.labels)
-    with pytest.raises(GatenasError, match=r"int8 loses .* --fp16"):
+    with pytest.raises(GatenasError, match=r"not written: it loses .* --fp16"):
         export_model(model, tmp_path / "model.onnx", split, precision="int8", train=blank)
     assert not list(tmp_path.iterdir())
 

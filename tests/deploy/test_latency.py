@@ -5,14 +5,16 @@ import torch
 
 from gatenas import hardware
 from gatenas.deploy import latency
+from gatenas.deploy.costs import CostMeter
+from gatenas.space.limits import Limits
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
 
 
-def test_a_probe_follows_cost_and_disturbs_nothing():
+def test_a_timing_follows_cost_and_disturbs_nothing():
     small, large = (build(Architecture(width=width, depth=1), (3, 32, 32), 10) for width in (4, 48))
-    state = torch.get_rng_state()
-    assert 0 < 3 * latency.probe(small) < latency.probe(large)
+    state, meter = torch.get_rng_state(), CostMeter(Limits())
+    assert 0 < 3 * meter.latency_ms(small) < meter.latency_ms(large)
     assert small.training and torch.equal(state, torch.get_rng_state())
 
 

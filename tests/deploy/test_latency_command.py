@@ -25,7 +25,7 @@ def test_the_devices_ranking_replaces_ours_and_is_remembered(tmp_path):
         command = python(code, tmp_path / "calls")
         command.remember_in(tmp_path)
         meter = CostMeter(Limits(max_latency_ms=20), command)
-        assert meter.fits(large) and not meter.fits(small)
+        assert meter.latency_ms(large) < 20 < meter.latency_ms(small)
     assert (tmp_path / "calls").read_text() == "xx"
 
 

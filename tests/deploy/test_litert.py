@@ -1,10 +1,10 @@
 import pytest
 
 from gatenas.deploy.costs import CostMeter
-from gatenas.deploy.export import export_model
-from gatenas.deploy.int8 import quantize
 from gatenas.deploy.targets import flatbuffer, get_target
 from gatenas.errors import GatenasError
+from gatenas.exporting import qat
+from gatenas.exporting.exporter import export_model
 from gatenas.space.limits import Limits
 
 
@@ -19,7 +19,7 @@ def small(make):
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_file_is_checked_in_the_interpreter_and_is_as_estimated(small, precision, tmp_path, monkeypatch):
-    monkeypatch.setattr(quantize, "STEPS", 3)
+    monkeypatch.setattr(qat, "STEPS", 3)
     model, split = small
     result = export_model(model, path := tmp_path / "model.tflite", split, "litert", precision, split, max_drop=5)
     estimate = CostMeter(Limits(int8=precision == "int8")).estimate(model.network)

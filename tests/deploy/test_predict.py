@@ -11,11 +11,11 @@ import torch
 import gatenas
 from gatenas.data.decoding import as_picture
 from gatenas.deploy import predict
-from gatenas.deploy.export import export_model
 from gatenas.deploy.inference import as_input, collect_votes
 from gatenas.deploy.predict import Predictor, predict_files, probabilities
 from gatenas.deploy.runtime import Session
 from gatenas.errors import GatenasError
+from gatenas.exporting.exporter import export_model
 from gatenas.space.cost import measure
 
 

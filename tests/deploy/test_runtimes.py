@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gatenas.deploy.export import Exporter
 from gatenas.deploy.inference import as_input
 from gatenas.deploy.predict import probabilities
+from gatenas.exporting.exporter import Exporter
 
 NETWORKS = {
     "resnet-se": {"attention": "se", "channels": 3},

@@ -5,7 +5,11 @@ import safetensors.torch
 import torch
 
 from gatenas.data.loading import load
+from gatenas.deploy.inference import as_input
+from gatenas.deploy.int8.quantize import quantize
 from gatenas.deploy.model import pack
+from gatenas.deploy.stages import Stage
+from gatenas.exporting import qat
 from gatenas.space import plugins
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
@@ -49,6 +53,7 @@ CASES = {
     "pruned-and-distilled": ({"layout": {"removed": [UNIT]}, "depth": 2, "stages": 1}, {"flip": True}),
     "parent": ({"stages": 1}, {}),
     "own": ({"trunk": "own", "modules": 2}, {}),
+    "int8": ({"attention": "dams", "groups": 2, "image_size": 12}, {}),
 }
 
 
@@ -74,6 +79,11 @@ def make_job(tiny_job, colour, tmp_path_factory):
 
 @pytest.fixture(params=CASES)
 def job(request, make_job, colour, monkeypatch):
+    if request.param == "int8":
+        monkeypatch.setattr(qat, "STEPS", 8)
+        network = build(Architecture.parse(SMALL | CASES["int8"][0]), colour.shape, 3)
+        graph, _ = quantize(Stage(network), (as_input(colour.train.take(slice(8))),))
+        return qat.qat_job([graph], network, 3, len(colour.train), seed=0)
     settings = {"validations": 2}
     if request.param == "pruned-and-distilled":
         settings["teacher"] = build(Architecture.parse(SMALL), colour.shape, 3)

@@ -5,10 +5,13 @@ import torch
 import gatenas
 from gatenas.data.loading import load
 from gatenas.deploy.predict import Predictor
+from gatenas.exporting import int8, qat
 from tests.rehearsal.pretend import pretend_gpu
 
 
-def test_train_then_go_on_then_prune_inside(patterns, tmp_path):
+def test_train_then_go_on_then_prune_inside_then_quantise(patterns, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "CLOSE_ENOUGH", 0)  # so that it is fine-tuned
+    monkeypatch.setattr(qat, "STEPS", 6)
     (x, y), (x_val, y_val) = patterns(64, 0, 8), patterns(24, 1, 8)
     data = {"x_train": x, "y_train": y, "x_val": x_val, "y_val": y_val}
     keys, batch = {"width": 16, "depth": 1, "stages": 1}, {"recipe.batch_size": 32}
@@ -18,7 +21,9 @@ def test_train_then_go_on_then_prune_inside(patterns, tmp_path):
         second = gatenas.train(data, start=first, epochs=12, out=tmp_path / "second")
         assert graphs.captures == 2
         pruned = gatenas.prune(second, data=data, max_params=second.params * 3 // 4, out=tmp_path / "pruned")
-        assert graphs.captures > 2
+        assert (captures := graphs.captures) > 2
+        assert gatenas.export(pruned, int8=True, max_drop=10, data=data).int8_method == "fine-tuned"
+        assert graphs.captures == captures + 1
         model, tf32 = gatenas.load(pruned), []
         model.network.branches[0].head.register_forward_hook(lambda *_: tf32.append(torch.backends.cudnn.allow_tf32))
         Predictor(model, "cuda").run(load(data).val)

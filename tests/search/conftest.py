@@ -8,7 +8,7 @@ from gatenas.search.coordinator import search
 from tests.search.scripted import NO_PAGE, Scripted
 
 
-def save_only(model, images, folder, meter):
+def save_only(model, images, folder, meter, device):
     model.save(folder)
     return model
 

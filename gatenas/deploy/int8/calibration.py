@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -10,13 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from gatenas.deploy.footprint import RESCALED, RESCALED_SHARE
-from gatenas.deploy.int8.layers import STEPS, Layer, Rounding, grid
+from gatenas.deploy.int8.layers import STEPS, FakeQuantize, Layer, grid
 from gatenas.deploy.int8.lowering import GATES, add_after, kind, make_scalable, module_of, rank
 
 CLAMPS = {"relu", "relu6", "hardtanh"}
 """A runtime fuses these into the operator before them."""
 COMPUTES = {"layer", "add", "sub", "mul", "mean", "adaptive_avg_pool2d", "cat", *CLAMPS, "hardswish", "sigmoid"}
-MOVES = {"max_pool2d", "avg_pool2d", "pad", "flatten", "view", "reshape", "upsample_bilinear2d"}
+MOVES = {"max_pool2d", "avg_pool2d", "pad", "flatten", "reshape", "upsample_bilinear2d"}
 """Their result is on their input's grid."""
 NARROWEST = 1 / 64
 """No channel is magnified by more than the inverse, since calibration may just not have seen it fire."""
@@ -109,21 +110,21 @@ def _fuses_with_clamp(node: fx.Node) -> bool:
     return len(users) == 1 and users[0] in CLAMPS and kind(node) in ("layer", "add", "sub", "mul")
 
 
-def add_roundings(graph: fx.GraphModule) -> None:
-    """Put a `Rounding` on every tensor that an int8 operator reads or writes."""
+def add_fake_quantizers(graph: fx.GraphModule) -> None:
+    """Put a `FakeQuantize` on every tensor that an int8 operator reads or writes."""
     for node in list(graph.graph.nodes):
         if rank(node) in (2, 4) and not _fuses_with_clamp(node) and COMPUTES & {*map(kind, (node, *node.users))}:
-            rounding = add_after(node, Rounding(), node)
-            node.replace_all_uses_with(rounding, lambda user, rounding=rounding: user is not rounding)
+            quantizer = add_after(node, FakeQuantize(), node)
+            node.replace_all_uses_with(quantizer, lambda user, quantizer=quantizer: user is not quantizer)
     graph.recompile()
 
 
 def _grid_source(node: fx.Node) -> fx.Node | None:
-    """Return the rounding whose grid this one's tensor is already on."""
+    """Return the quantizer whose grid this one's tensor is already on."""
     source, moved = node.all_input_nodes[0], False
     while kind(source) in MOVES:
         source, moved = source.all_input_nodes[0], True
-    return source if moved and kind(source) == "rounding" else None
+    return source if moved and kind(source) == "fakequantize" else None
 
 
 def _fixed_range(node: fx.Node) -> tuple[float, float] | None:
@@ -137,7 +138,7 @@ def _least_span(node: fx.Node) -> float:
     """Return how narrow a range may be: XNNPACK refuses an output step 256 times finer than the input's."""
     source = node.all_input_nodes[0]
     source = source.all_input_nodes[0] if kind(source) in CLAMPS else source
-    steps = [module_of(one).scale or 0.0 for one in source.all_input_nodes if kind(one) == "rounding"]
+    steps = [module_of(one).scale or 0.0 for one in source.all_input_nodes if kind(one) == "fakequantize"]
     if kind(source) == "layer":
         steps = [step * float(module_of(source).weight.abs().max()) / 63 for step in steps]
     return 2 * (math.prod(steps) if kind(source) == "mul" else max(steps, default=0.0))
@@ -175,15 +176,19 @@ def _with_gradients(
         yield from zip(nodes, map(Tensor.detach, seen), grads, strict=True)
 
 
-def _disturbance(x: Tensor, grad: Tensor, low: float, high: float) -> float:
-    """Return the squared first-order change in the log-odds when `x` is rounded within this range.
+def _disturbances(x: Tensor, grad: Tensor, ranges: list[tuple[float, float]]) -> Tensor:
+    """Return the squared first-order change in the log-odds when `x` is rounded within each of these ranges.
 
     Unlike a tensor's own squared error, it knows which extremes matter, and that errors of one sign add up.
     """
-    change = torch.fake_quantize_per_tensor_affine(x, *grid(low, high), 0, STEPS).sub_(x)
     if x.dim() == 4 and x[0, 0].numel() > 1:  # the next layer's bias will take a channel's mean error
-        change -= change.mean((0, 2, 3), keepdim=True)
-    return float(change.mul_(grad).sum(tuple(range(1, x.dim()))).square().sum())
+        grad = grad - grad.mean((0, 2, 3), keepdim=True)
+    x, grad = (values.movedim(1, -1).reshape(len(x), 1, -1) for values in (x, grad))
+    steps, exact, changes = torch.empty_like(x), grad @ x.mT, []
+    for scale, zero_point in starmap(grid, ranges):
+        torch.mul(x, 1 / scale, out=steps).clamp_(-zero_point, STEPS - zero_point).round_()
+        changes.append(scale * (grad @ steps.mT) - exact)
+    return torch.stack(changes).square().sum((1, 2, 3))
 
 
 def free_scales(graph: fx.GraphModule, inputs: tuple[Tensor, ...]) -> None:
@@ -198,7 +203,7 @@ def free_scales(graph: fx.GraphModule, inputs: tuple[Tensor, ...]) -> None:
     errors: dict[fx.Node, float] = defaultdict(float)
     if watched := list(dict.fromkeys(later + [node.all_input_nodes[0] for node in later])):
         for node, x, grad in _with_gradients(graph, inputs, watched):
-            errors[node] += _disturbance(x, grad, float(x.amin()), float(x.amax()))
+            errors[node] += float(_disturbances(x, grad, [(float(x.amin()), float(x.amax()))]))
     channels = {node: node.meta["val"].shape[1] for node in smooth}
     spare = RESCALED_SHARE * sum(channels.values())
     for node in sorted(later, key=lambda node: -(errors[node] + errors[node.all_input_nodes[0]]) / channels[node]):
@@ -224,8 +229,8 @@ def stretch_gates(graph: fx.GraphModule, inputs: tuple[Tensor, ...]) -> None:
 
 
 def choose_ranges(graph: fx.GraphModule, inputs: tuple[Tensor, ...]) -> dict[fx.Node, float]:
-    """Give each rounding the range that least disturbs the answers, and return by how much each still does."""
-    extremes = {node: (0.0, 0.0) for node in graph.graph.nodes if kind(node) == "rounding"}
+    """Give each activation the range that least disturbs the answers, and return by how much each still does."""
+    extremes = {node: (0.0, 0.0) for node in graph.graph.nodes if kind(node) == "fakequantize"}
     with torch.no_grad():
         for batch in _batches(inputs):
             for node, x in zip(extremes, _activations(graph, batch, list(extremes))[0], strict=True):
@@ -234,7 +239,7 @@ def choose_ranges(graph: fx.GraphModule, inputs: tuple[Tensor, ...]) -> dict[fx.
     for node, x, grad in _with_gradients(graph, inputs, list(extremes)):
         low, high = extremes[node]
         ranges = [(low, high * share) for share in SHARES] + [(low * share, high) for share in LOW_SHARES if low]
-        errors[node][: len(ranges)] += torch.tensor([_disturbance(x, grad, *bounds) for bounds in ranges])
+        errors[node][: len(ranges)] += _disturbances(x, grad, ranges)
     for node, (low, high) in extremes.items():
         tops, bottoms = errors[node].split([len(SHARES), len(LOW_SHARES)])
         best = low * LOW_SHARES[bottoms.argmin()], high * SHARES[tops.argmin()]

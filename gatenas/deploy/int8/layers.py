@@ -13,7 +13,7 @@ STEPS = 255
 class Layer(nn.Module):
     """A convolution, or a linear layer if it has no `options`, with everything affine around it folded in.
 
-    In evaluation mode its weights are used as they are, so they must be stored rounded.
+    Its weights are used as they are, so they must be stored rounded.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, options: dict[str, Any] | None = None) -> None:
@@ -70,13 +70,10 @@ class Layer(nn.Module):
         return F.conv2d(x, weight, bias, **self.options) if self.options else F.linear(x, weight, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        weight: Tensor = self.weight
-        if self.training and self.weight_scales is not None:  # gradients pass straight through the rounding
-            weight = weight + (self.integers() * self.per_output(self.weight_scales) - weight).detach()
-        return self.compute(x, weight, self.bias)
+        return self.compute(x, self.weight, self.bias)
 
 
-class Rounding(nn.Module):
+class FakeQuantize(nn.Module):
     """Rounds an activation to `scale * (q - zero_point)`, for q in 0..255. It does nothing until it has a range."""
 
     def __init__(self) -> None:
@@ -90,7 +87,10 @@ class Rounding(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.scale is None:
             return x
-        return torch.fake_quantize_per_tensor_affine(x, self.scale, self.zero_point, 0, STEPS)
+        # As `torch.fake_quantize_per_tensor_affine`, whose CPU kernel is not vectorised.
+        x = F.hardtanh(x, -self.zero_point * self.scale, (STEPS - self.zero_point) * self.scale)
+        x.detach().mul_(1 / self.scale).round_().mul_(self.scale)  # gradients pass straight through
+        return x
 
 
 def grid(low: float, high: float) -> tuple[float, int]:

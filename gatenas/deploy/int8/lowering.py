@@ -8,6 +8,7 @@ from torch import Tensor, fx, nn
 from torch.fx.operator_schemas import normalize_function
 
 from gatenas.deploy.int8.layers import Layer
+from gatenas.deploy.runtime import quiet
 
 aten = torch.ops.aten
 IDENTITIES = {"dropout", "contiguous", "clone", "detach", "alias"}
@@ -15,7 +16,7 @@ GATES = {"hardswish": aten.hardsigmoid.default, "silu": aten.sigmoid.default}
 
 
 def kind(node: fx.Node) -> str:
-    """Return `layer`, `rounding`, or the name of an ATen operator such as `relu`."""
+    """Return `layer`, `fakequantize`, or the name of an ATen operator such as `relu`."""
     if node.op == "call_module":
         return type(module_of(node)).__name__.lower()
     return getattr(node.target, "__name__", "").partition(".")[0] if node.op == "call_function" else node.op
@@ -55,7 +56,8 @@ def _replace(node: fx.Node, by: fx.Node) -> None:
 def lower(stage: nn.Module, example: tuple[Tensor, ...]) -> fx.GraphModule:
     """Return a graph that gives the stage's answers, for any number of images, on weights of its own."""
     batch = {0: torch.export.Dim.AUTO}
-    captured = torch.export.export(stage, example, dynamic_shapes=[batch] * len(example)).module()
+    with quiet():
+        captured = torch.export.export(stage, example, dynamic_shapes=[batch] * len(example)).module()
     graph = fx.Graph()
     outputs = graph.graph_copy(captured.graph, {})
     graph.output(tuple(outputs) if isinstance(outputs, list | tuple) else (outputs,))
@@ -85,6 +87,8 @@ def _simplify(node: fx.Node) -> None:
     elif name == "select" and kind(stack := node.all_input_nodes[0]) == "stack" and node.args[1] == 0:
         if stack.args[1:] in ((), (0,)):
             _replace(node, stack.args[0][node.args[2]])  # type: ignore[index,arg-type]
+    elif name == "view":  # the graph may be given channels-last images
+        node.target = aten.reshape.default
     elif name == "sym_size":  # the ONNX tracer follows only the method
         node.op, node.target = "call_method", "size"
 
@@ -213,7 +217,7 @@ def make_scalable(node: fx.Node) -> None:
 
 
 def with_modules(graph: fx.GraphModule, change: Callable[[Any], nn.Module]) -> fx.GraphModule:
-    """Return a copy of a graph in which `change` has replaced each layer and rounding."""
+    """Return a copy of a graph in which `change` has replaced each `Layer` and `FakeQuantize`."""
     copied = fx.Graph()
     copied.output(copied.graph_copy(graph.graph, {}))
     parts = {str(node.target): getattr(graph, str(node.target)) for node in copied.nodes if node.op == "get_attr"}

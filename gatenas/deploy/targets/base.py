@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from gatenas.deploy import latency
 from gatenas.deploy.footprint import Footprint
+from gatenas.deploy.records import FileFacts
+from gatenas.deploy.stages import cascade
 from gatenas.space.spec import Shape
 
 Precision = Literal["float32", "fp16", "int8"]
@@ -34,6 +36,10 @@ class Exportable:
     one_image: bool = False
     """Whether the batch is fixed at one."""
     metadata: dict[str, Any] = field(default_factory=dict)
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what the last step reads: logits and features."""
+        return cascade(self.stages, self.threshold, images)[:2]
 
 
 class Target(ABC):
@@ -66,7 +72,7 @@ class Target(ABC):
         weights = BYTES[precision] * footprint.weights + per_channel * footprint.channels + 4 * footprint.constants
         return weights + self.bytes_per_operator[precision == "int8"] * footprint.operators
 
-    def inspect(self, content: bytes) -> dict[str, Any]:
+    def inspect(self, content: bytes) -> FileFacts:
         """Return the figures that only this format's files can tell, to go into an export's result."""
         return {}
 
@@ -76,6 +82,6 @@ class Target(ABC):
         run, threads = self.load(content, latency.THREADS), torch.get_num_threads()
         torch.set_num_threads(latency.THREADS)
         try:
-            return latency.of_calls([partial(run, image[None]) for image in images])
+            return latency.of_calls([partial(run, image[None].contiguous()) for image in images])
         finally:
             torch.set_num_threads(threads)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gatenas.deploy.records import FileFacts
+
 MICRO_OPERATORS = """
     ABS ADD ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO CAST CEIL
     CONCATENATION CONV_2D COS CUMSUM DEPTH_TO_SPACE DEPTHWISE_CONV_2D DEQUANTIZE DIV ELU EMBEDDING_LOOKUP EQUAL EXP
@@ -49,7 +51,7 @@ def activations(model: Any) -> list[int]:
     return [int(index) for indices in (graph.inputs, *(op.outputs for op in graph.operators)) for index in indices]
 
 
-def operators(model: Any) -> dict[str, list[str]]:
+def operators(model: Any) -> FileFacts:
     """Return the operators used, those that compute in float, and those that a microcontroller has no kernel for."""
     graph, in_float = model.subgraphs[0], _schema().TensorType.FLOAT32
     used = {_name(model, op) for op in graph.operators}

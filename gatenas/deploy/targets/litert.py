@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, fx, nn
 
 from gatenas.deploy import latency
-from gatenas.deploy.int8.layers import STEPS, Layer, Rounding
+from gatenas.deploy.int8.layers import STEPS, FakeQuantize, Layer
 from gatenas.deploy.int8.lowering import aten, kind, lower, split_activations, with_modules
+from gatenas.deploy.records import FileFacts
 from gatenas.deploy.runtime import quiet
 from gatenas.deploy.targets import flatbuffer
 from gatenas.deploy.targets.base import Exportable, Runner, Target
@@ -28,8 +29,8 @@ OUTPUT = "probabilities, 1 x classes; in an int8 file, (value + 128) / 256"
 ops = torch.ops.quantized_decomposed
 
 
-class _Rounding(nn.Module):
-    """A `Rounding` in the operators that the converter reads."""
+class _Quantizer(nn.Module):
+    """A `FakeQuantize` in the operators that the converter reads."""
 
     def __init__(self, scale: float | None, zero_point: int) -> None:
         super().__init__()
@@ -59,7 +60,7 @@ def _for_converter(module: nn.Module) -> nn.Module:
     if not isinstance(module, fx.GraphModule):
         return module
     graph = with_modules(
-        module, lambda part: _Rounding(part.scale, part.zero_point) if isinstance(part, Rounding) else _Layer(part)
+        module, lambda part: _Quantizer(part.scale, part.zero_point) if isinstance(part, FakeQuantize) else _Layer(part)
     )
     for node in graph.graph.nodes:
         if kind(node) == "hardtanh" and node.args[1:] == (0.0, 1.0):  # the rounding after it clips at 1 or below
@@ -81,7 +82,7 @@ class _Whole(nn.Module):
         else:
             self.body = split_activations(lower(model.stages[0], (torch.zeros(2, *model.shape),)))
             self.last_step = model.last_step
-        self.output = _Rounding(1 / (STEPS + 1) if self.int8 else None, 0)  # as LiteRT's softmax requires
+        self.output = _Quantizer(1 / (STEPS + 1) if self.int8 else None, 0)  # as LiteRT's softmax requires
 
     def forward(self, images: Tensor) -> Tensor:
         answer = self.last_step(*self.body(images.permute(0, 3, 1, 2)))
@@ -144,7 +145,7 @@ class LiteRt(Target):
         interpreter.tensor(interpreter.get_input_details()[0]["index"])().fill(0)
         return latency.of_calls([interpreter.invoke])
 
-    def inspect(self, content: bytes) -> dict[str, Any]:
+    def inspect(self, content: bytes) -> FileFacts:
         """Read the arena's size from where the interpreter puts its tensors, and list what a microcontroller lacks."""
         model, interpreter = flatbuffer.read(content), _interpreter(content, plain=True)
         views = [interpreter.tensor(index)() for index in flatbuffer.activations(model)]

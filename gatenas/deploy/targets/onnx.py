@@ -1,6 +1,7 @@
 """ONNX, run in ONNX Runtime. int8 is in the QuantizeLinear and DequantizeLinear form."""
 
 import json
+from functools import partial
 from typing import Any
 
 import onnx
@@ -9,7 +10,7 @@ from torch import Tensor, fx, nn
 
 from gatenas.deploy import latency
 from gatenas.deploy.graphs import halve_weights, to_onnx
-from gatenas.deploy.int8.layers import Layer
+from gatenas.deploy.int8.layers import STEPS, FakeQuantize, Layer
 from gatenas.deploy.int8.lowering import with_modules
 from gatenas.deploy.runtime import Session
 from gatenas.deploy.targets.base import Exportable, Runner, Target
@@ -38,10 +39,21 @@ class _StoredLayer(nn.Module):
         return self.compute(x, _Dequantize.apply(self.integers, self.scales), self.bias)
 
 
+class _StoredQuantizer(nn.Module):
+    """A `FakeQuantize` in the form that the tracer writes as QuantizeLinear and DequantizeLinear."""
+
+    def __init__(self, quantizer: FakeQuantize) -> None:
+        super().__init__()
+        self.scale, self.zero_point = quantizer.scale, quantizer.zero_point
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.fake_quantize_per_tensor_affine(x, self.scale, self.zero_point, 0, STEPS) if self.scale else x
+
+
 def _stored(module: nn.Module) -> nn.Module:
     if not isinstance(module, fx.GraphModule):
         return module
-    return with_modules(module, lambda part: _StoredLayer(part) if isinstance(part, Layer) else part)
+    return with_modules(module, lambda part: _StoredLayer(part) if isinstance(part, Layer) else _StoredQuantizer(part))
 
 
 class Onnx(Target):
@@ -64,4 +76,5 @@ class Onnx(Target):
         return lambda images: session(images)[0]
 
     def latency_ms(self, content: bytes, images: Tensor) -> float:
-        return latency.of_onnx(content, images)
+        model = Session(content, latency.THREADS)
+        return latency.of_calls([partial(model.session.run, None, model.feed(image[None])) for image in images])
