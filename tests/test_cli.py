@@ -189,10 +189,10 @@ def test_help_shows_an_example(run, command):
     assert f"Example: gatenas {command}" in run(command, "--help")[1]
 
 
-def test_an_interrupt_says_how_to_go_on(tiny_npz, tmp_path):
+def test_an_interrupt_says_how_to_resume(tiny_npz, tmp_path):
     command = [sys.executable, "-m", "gatenas", "train", tiny_npz, *SMALL, "--epochs", "5000", "--out", tmp_path]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr.readline().startswith("Training")
         process.terminate()
-        assert process.stderr.read().strip().endswith("run the same command to go on.")
+        assert process.stderr.read().strip().endswith("run the same command to resume.")
     assert process.returncode == 130

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gatenas.accel.eager import eager_mode
 from gatenas.api import inputs
@@ -19,6 +19,7 @@ from gatenas.runs.folder import SUMMARY
 
 if TYPE_CHECKING:
     from gatenas.data.loading import Data
+    from gatenas.experiments.audit import AuditSummary
 
 
 @live_view()
@@ -50,8 +51,9 @@ def audit(
     folder = inputs.output_folder(out, f"{images.name}-audit", "audit", identity)
     with eager_mode(eager), claim(folder, "audit", identity):
         ensure_ours(folder / CSV)
-        summary = {"format": FORMAT, "kind": "audit", "path": str(folder), "data": describe(images)}
-        summary |= dict(examine(images, settings, chosen)) | {"seconds": round(monotonic() - started, 2)}
+        facts = {"format": FORMAT, "kind": "audit", "path": str(folder), "data": describe(images)}
+        findings = examine(images, settings, chosen)
+        summary = cast("AuditSummary", {**facts, **findings, "seconds": round(monotonic() - started, 2)})
         with output(folder / CSV, text=True) as file:
             file.write(findings_table(summary).text("csv"))
         write_json(folder / SUMMARY, summary)

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from gatenas.accel.eager import eager_mode
 from gatenas.api import inputs
@@ -24,13 +24,13 @@ from gatenas.reports.layouts.comparison import with_sentences
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
 from gatenas.runs.claims import FORMAT, MARKER, claim
-from gatenas.runs.folder import BEST, SUMMARY, Row, read_summary
+from gatenas.runs.folder import BEST, SUMMARY, read_summary
 from gatenas.text import plural
 
 if TYPE_CHECKING:
     from gatenas.data.images import Images
     from gatenas.data.loading import Data
-    from gatenas.experiments.compare import Arm
+    from gatenas.runs.summary import Arm, ComparisonSummary, SearchSummary
     from gatenas.trainers.job import Executor
 
 
@@ -99,9 +99,15 @@ def compare(
         claim(folder, "compare", identity),
     ):
         arms = plan.train(executor, folder)
-        facts = {"format": FORMAT, "kind": "compare", "path": str(folder), "run": run and os.fspath(run)}
+        facts: dict[str, Any] = {
+            "format": FORMAT,
+            "kind": "compare",
+            "path": str(folder),
+            "run": run and os.fspath(run),
+        }
         facts |= {"metric": arms[0]["recipe"]["metric"], "seeds": list(plan.seeds), "hardware": executor.hardware}
-        summary = with_sentences(facts | {"data": describe(images), "seconds": monotonic() - began, "arms": arms})
+        facts |= {"data": describe(images), "seconds": monotonic() - began, "arms": arms}
+        summary = with_sentences(cast("ComparisonSummary", facts))
         write_json(folder / SUMMARY, summary)
         write_report(folder, images=images)
     return Result(summary, comparison_layout)
@@ -136,12 +142,12 @@ def _between_arms(arms: dict[str, Config], data: Data, seeds: int, out: Location
     return _Plan(f"{images.name}-compare", images, numbers, train_arms)
 
 
-def _against_baseline(search: Row, data: Data, seeds: int, epochs: float | None) -> _Plan:
+def _against_baseline(search: SearchSummary, data: Data, seeds: int, epochs: float | None) -> _Plan:
     from gatenas.deploy.provenance import own_images
     from gatenas.experiments.rematch import baseline_of, rematch
 
     baseline_of(search)
-    card = inputs.read_card(search["best"]["path"])
+    card = inputs.read_card(Path(search["path"], BEST))
     images, name = own_images(card, data), f"{Path(search['path']).resolve().name}-baseline"
     numbers = range(card.seed, card.seed + seeds)
     return _Plan(name, images, numbers, lambda executor, out: rematch(search, images, executor, out, seeds, epochs))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gatenas.api.inputs import Location
-from gatenas.api.surveying import is_survey
+from gatenas.deploy.card import CARD
 from gatenas.reports.layouts.parts import path as path_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
+from gatenas.runs.folder import read_summary
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,14 +19,21 @@ if TYPE_CHECKING:
 
 @live_view()
 def report(folder: Location, *, thumbnails: bool = True, modules: Sequence[nn.Module] = ()) -> Result:
-    """Write `report.html` for a search (even one still running), a survey, a comparison or a model.
+    """Write `report.html` for a search (even one still running), a survey, a comparison, an audit or a model.
 
     Without `thumbnails` the page holds none of your images.
     """
-    if is_survey(Path(folder)):
-        from gatenas.reports.survey_page import write_survey_page
-
-        return Result({"path": str(write_survey_page(Path(folder)))}, path_layout)
+    folder, kinds = Path(folder), ("search", "compare", "survey", "audit")
+    summary: Any = {} if (folder / CARD).is_file() else read_summary(folder, kinds)
+    from gatenas.reports.audit_page import audited_images, write_audit_page
     from gatenas.reports.page import write_report
+    from gatenas.reports.survey_page import write_survey_page
 
-    return Result({"path": str(write_report(Path(folder), thumbnails=thumbnails, modules=modules))}, path_layout)
+    match summary.get("kind"):
+        case "survey":
+            page = write_survey_page(summary)
+        case "audit":
+            page = write_audit_page(summary, audited_images(summary) if thumbnails else None)
+        case _:
+            page = write_report(folder, thumbnails=thumbnails, modules=modules)
+    return Result({"path": str(page)}, path_layout)

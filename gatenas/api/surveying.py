@@ -12,17 +12,11 @@ from gatenas.config import Config
 from gatenas.errors import GatenasError
 from gatenas.reports.layouts.survey import survey as survey_layout
 from gatenas.reports.results import Result
-from gatenas.runs.folder import SUMMARY, read_summary
 
 if TYPE_CHECKING:
     from gatenas.data.loading import Data
 
 OPTIONS = ("trials", "time", "max_params", "max_macs", "scratch")
-
-
-def is_survey(folder: Path) -> bool:
-    """Whether a folder holds a survey."""
-    return (folder / SUMMARY).is_file() and read_summary(folder, ("search", "compare", "survey"))["kind"] == "survey"
 
 
 def run_survey(
@@ -50,5 +44,5 @@ def run_survey(
     folder = inputs.RESULTS / f"{data_name(data, settings.data)}-survey" if out is None else Path(out)
     images = load(data, settings.data)
     with closing(inputs.make_executor(images, *hardware)) as executor:
-        summary = survey(settings, images, executor, folder, started, lambda: write_survey_page(folder))
+        summary = survey(settings, images, executor, folder, started, write_survey_page)
     return Result(summary, survey_layout)

@@ -24,7 +24,7 @@ for _module in COMMANDS:
 
 
 def _interrupt(number: int, _: object) -> None:
-    print("\nStopped. Finished work is kept: run the same command to go on.", file=sys.stderr)
+    print("\nStopped. Finished work is kept: run the same command to resume.", file=sys.stderr)
     raise KeyboardInterrupt
 
 
@@ -42,8 +42,8 @@ def main() -> None:
         app(prog_name="gatenas")
     except (GatenasError, OSError) as error:
         full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-        mend = ". Finished work is kept: make room, and run the same command to go on." if full else ""
-        print(printable(f"Error: {error}{mend}"), file=sys.stderr)
+        advice = ". Finished work is kept: make room, and run the same command to resume." if full else ""
+        print(printable(f"Error: {error}{advice}"), file=sys.stderr)
         sys.exit(2)
     finally:
         gc.freeze()  # or Python spends a second on its way out, searching PyTorch's objects for cycles

@@ -10,8 +10,10 @@ from gatenas.cli.options import Config, Data, Device, Eager, Json, Out, Set, app
 @app.command(epilog="Example: gatenas audit photos/")
 def audit(
     data: Data = None,
-    scratch: Annotated[bool, Option("--scratch", help="Use no pretrained weights, and so a weaker model.")] = False,
-    thumbnails: Annotated[bool, Option(help="Whether the page shows your images.")] = True,
+    scratch: Annotated[
+        bool, Option("--scratch", help="Use no pretrained weights. This finds fewer wrong labels.")
+    ] = False,
+    thumbnails: Annotated[bool, Option(help="Show some of your images on the page.")] = True,
     out: Out = None,
     config: Config = None,
     overrides: Set = None,
@@ -19,7 +21,7 @@ def audit(
     eager: Eager = False,
     as_json: Json = False,
 ) -> None:
-    """Find leaks, conflicting labels, likely wrong labels and outliers.
+    """Check a data set for leaks between splits, wrong labels and outliers.
 
     No file of the data is changed.
     """

@@ -12,29 +12,34 @@ from gatenas.text import byte_size, printable
 @app.command(epilog="Example: gatenas evaluate results/photos/best new-photos/")
 def evaluate(
     model: Model,
-    data: Annotated[str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Left out, the model's own.")] = None,
+    data: Annotated[str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: the model's own.")] = None,
     device: Device = None,
     eager: Eager = False,
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on DATA's test split, or on all of it, without the images that it trained on."""
+    """Score a model on labelled images.
+
+    It uses DATA's test split, else its validation split, else all of it. Images seen in training are left out.
+    """
     show(call("evaluate", locals()), as_json)
 
 
 @app.command(epilog="Example: gatenas inspect mams-b4 --classes 100")
 def inspect(
     target: Annotated[
-        str | None, Argument(metavar="[PRESET|FILE|MODEL|RUN|DATA]", help="Left out, list presets.")
+        str | None, Argument(metavar="[PRESET|FILE|MODEL|RUN|DATA]", help="Default: list the presets.")
     ] = None,
-    classes: Annotated[int | None, option("--classes", "N", "Classes to count an architecture for.")] = None,
-    csv: Annotated[str | None, option("--csv", "FILE", "List each image of DATA with its split and copies.")] = None,
+    classes: Annotated[int | None, option("--classes", "N", "Number of classes, for an architecture's cost.")] = None,
+    csv: Annotated[
+        str | None, option("--csv", "FILE", "Write each image of DATA, with its split and duplicates, to this file.")
+    ] = None,
     config: Config = None,
     overrides: Set = None,
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
-    """Say what something is, and what it costs."""
+    """Describe a preset, a config, a model, a run or a data set."""
     show(call("inspect", locals()), as_json)
 
 

@@ -12,35 +12,41 @@ from gatenas.errors import GatenasError
 def export(
     source: Annotated[str, Argument(metavar="RUN|MODEL", help="A search's folder or a model folder.")],
     format: Annotated[
-        str | None, option("--format", "NAME", "config (for a run), onnx (for a model), litert or pt2.")
+        str | None, option("--format", "NAME", "onnx, litert, pt2 or config. Default: onnx, or config for a RUN.")
     ] = None,
-    top: Annotated[int | None, option("--top", "N", "How many configs, best first.")] = None,
+    top: Annotated[
+        int | None, option("--top", "N", "With --format config, how many of a search's best to write.")
+    ] = None,
     int8: Annotated[bool, Option("--int8", help="Quantise weights and activations to 8 bits.")] = False,
     fp16: Annotated[bool, Option("--fp16", help="Store weights in 16 bits.")] = False,
-    native_size: Annotated[bool, Option("--native-size", help="Take one image, at the network's own size.")] = False,
-    max_drop: Annotated[float | None, option("--max-drop", "POINTS", "What int8 may lose. By default 1.")] = None,
+    native_size: Annotated[
+        bool, Option("--native-size", help="Fix the input to one image at the network's own size, with no resizing.")
+    ] = False,
+    max_drop: Annotated[
+        float | None, option("--max-drop", "POINTS", "Accuracy that int8 may lose. Default: 1.")
+    ] = None,
     data: OwnData = None,
     device: Device = None,
-    out: Annotated[str | None, option("--out", "DIR", "Where to write. By default within RUN or MODEL.")] = None,
+    out: Annotated[str | None, option("--out", "DIR", "Output folder or file. Default: in RUN or MODEL.")] = None,
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
-    """Write the best configs, or a model that runs without gatenas."""
+    """Export a model to ONNX, LiteRT or torch.export, or write a search's best configs."""
     show(call("export", locals()), as_json)
 
 
 @app.command(epilog="Example: gatenas predict results/photos/best new-photos/ --top-k 3 --csv labels.csv")
 def predict(
     model: Model,
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Pictures, or folders of them.")],
-    top_k: Annotated[int, option("--top-k", "K", "How many labels for each picture. By default 1.")] = 1,
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Image files, or folders of them.")],
+    top_k: Annotated[int, option("--top-k", "K", "Labels for each image. Default: 1.")] = 1,
     csv: Annotated[str | None, option("--csv", "FILE", "Write CSV to this file, or - for stdout.")] = None,
     device: Device = None,
     eager: Eager = False,
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
-    """Label pictures."""
+    """Classify images."""
     from gatenas.accel.eager import eager_mode
     from gatenas.api import inputs, stream_predictions
     from gatenas.reports import answers

@@ -14,12 +14,16 @@ def import_model(
     checkpoint: Annotated[str, Argument(metavar="CHECKPOINT", help="A state dict, from torch.save or safetensors.")],
     arch: Annotated[str, option("--arch", "LIBRARY:NAME", "The network, as timm:NAME or torchvision:NAME.")],
     data: Annotated[str, option("--data", "DATA", DATA_HELP)],
-    classes: Annotated[Text, option("--classes", "A,B|FILE", "The order of its outputs. By default sorted.")] = None,
-    size: Annotated[Text, option("--size", "N|HxW", "Its input. By default the library's, with its crop.")] = None,
+    classes: Annotated[Text, option("--classes", "A,B|FILE", "Class names in output order. Default: sorted.")] = None,
+    size: Annotated[
+        Text, option("--size", "N|HxW", "Input size. Default: the library's, with its centre crop.")
+    ] = None,
     resize: Annotated[int | None, option("--resize", "N", "Scale the shorter side to this, then crop --size.")] = None,
     interpolation: Annotated[Text, option("--interpolation", "NAME", "bilinear or bicubic.")] = None,
-    mean: Annotated[Text, option("--mean", "R,G,B", "For pixels in 0..1. By default the library's.")] = None,
-    std: Annotated[Text, option("--std", "R,G,B", "Likewise.")] = None,
+    mean: Annotated[
+        Text, option("--mean", "R,G,B", "Normalisation mean, for pixels in 0..1. Default: the library's.")
+    ] = None,
+    std: Annotated[Text, option("--std", "R,G,B", "Normalisation std. Default: the library's.")] = None,
     metric: Metric = None,
     out: Out = None,
     config: Config = None,
@@ -28,5 +32,5 @@ def import_model(
     eager: Eager = False,
     as_json: Json = False,
 ) -> None:
-    """Make a model folder from a trained timm or torchvision checkpoint. Nothing is trained."""
+    """Import a trained timm or torchvision checkpoint, to prune or export it."""
     show(call("import_model", locals()), as_json)

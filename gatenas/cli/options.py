@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gatenas.reports.results import Result
 
 app = typer.Typer(
-    help="Search small CNNs on your images, prune them at the attention gate, and export the best.",
+    help="Find, train, prune and export a small image classifier that fits your device.",
     epilog="Example: gatenas search photos/ --max-latency-ms 5 --time 10m",
     no_args_is_help=True,
     add_completion=False,
@@ -49,34 +49,44 @@ def option(name: str, metavar: str, help: str, **settings: Any) -> Any:
     return Option(name, metavar=metavar, help=help, show_default=False, **settings)
 
 
-DATA_HELP = "An image folder, a manifest, an .npz or a data set's name."
-Data = Annotated[str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Left out, the embedded sample.")]
-OwnData = Annotated[str | None, option("--data", "DATA", "Where the model's own data is, if it has moved.")]
+DATA_HELP = "Class folders, an archive, a CSV of paths and labels, an .npz, or a name such as cifar10."
+Data = Annotated[str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: a built-in sample.")]
+OwnData = Annotated[str | None, option("--data", "DATA", "The data that the model was trained on, if it has moved.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, or a search's folder for its best model.")]
-Out = Annotated[str | None, option("--out", "DIR", "Where to write. By default results/<name>.")]
+Out = Annotated[str | None, option("--out", "DIR", "Output folder. Default: a folder in results/.")]
 Config = Annotated[str | None, option("--config", "FILE", "A YAML file of settings.")]
-Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "One setting, as in architecture.modules=4.")]
-Seed = Annotated[int | None, option("--seed", "N", "Seeds weights, batches and sampling. By default 0.")]
-Device = Annotated[str | None, option("--device", "NAME", "cpu, cuda, cuda:N or mps. By default the best there is.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Eager = Annotated[bool, Option("--eager", help="Turn every fast path off.")]
+Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "One setting, as in recipe.lr=0.01. Can be repeated.")]
+Seed = Annotated[int | None, option("--seed", "N", "Seed for weights, batches and sampling. Default: 0.")]
+Device = Annotated[str | None, option("--device", "NAME", "cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Eager = Annotated[bool, Option("--eager", help="Use plain PyTorch: no custom kernels, CUDA graphs or bfloat16.")]
 Plugin = Annotated[
-    list[str] | None, option("--plugin", "FILE", "Python that registers a block.", callback=_load_plugins)
+    list[str] | None,
+    option("--plugin", "FILE", "A Python file that registers your own attention block.", callback=_load_plugins),
 ]
 Epochs = Annotated[float | None, option("--epochs", "N", "Passes over the training images.")]
-Metric = Annotated[str | None, option("--metric", "NAME", "accuracy or balanced_accuracy. Follows the data.")]
-MaxParams = Annotated[str | None, option("--max-params", "N", "Most parameters, as in 500k.")]
-MaxMacs = Annotated[str | None, option("--max-macs", "N", "Most multiply-adds for an image, as in 50M.")]
-MaxLatency = Annotated[float | None, option("--max-latency-ms", "X", "Most time for an image in ONNX Runtime here.")]
-MaxSize = Annotated[str | None, option("--max-size", "BYTES", "Largest exported file, as in 300kB.")]
-MaxRam = Annotated[str | None, option("--max-ram", "BYTES", "Most RAM for one image's activations, as in 256kB.")]
-Int8 = Annotated[bool, Option("--int8", help="Limits and accuracy are those of the int8 model.")]
-LatencyCommand = Annotated[
-    str | None, option("--latency-command", "CMD", "Your program, which times a model file on the device.")
+Metric = Annotated[
+    str | None,
+    option("--metric", "NAME", "accuracy or balanced_accuracy. Default: balanced if the classes are imbalanced."),
 ]
-Backend = Annotated[str | None, option("--backend", "NAME", "local or ray. By default ray with several GPUs.")]
+MaxParams = Annotated[str | None, option("--max-params", "N", "Limit on parameters, as in 500k.")]
+MaxMacs = Annotated[str | None, option("--max-macs", "N", "Limit on multiply-adds for one image, as in 50M.")]
+MaxLatency = Annotated[
+    float | None,
+    option("--max-latency-ms", "MS", "Limit on latency: one image, in ONNX Runtime on one thread of this CPU."),
+]
+MaxSize = Annotated[str | None, option("--max-size", "BYTES", "Limit on the exported file's size, as in 300kB.")]
+MaxRam = Annotated[str | None, option("--max-ram", "BYTES", "Limit on peak RAM for activations, as in 256kB.")]
+Int8 = Annotated[bool, Option("--int8", help="Quantise to int8, and apply the limits to the quantised model.")]
+LatencyCommand = Annotated[
+    str | None,
+    option(
+        "--latency-command", "CMD", "Measure latency on your device: CMD gets a model file and prints milliseconds."
+    ),
+]
+Backend = Annotated[str | None, option("--backend", "NAME", "local or ray. Default: ray if there are several GPUs.")]
 Address = Annotated[str | None, option("--address", "HOST:PORT", "A Ray cluster to join.")]
-Gpus = Annotated[int | None, option("--gpus", "N", "How many GPUs to use. By default all.")]
+Gpus = Annotated[int | None, option("--gpus", "N", "How many GPUs to use. Default: all.")]
 
 
 def call(function: str, given: dict[str, Any]) -> "Result":

@@ -61,7 +61,9 @@ def _name(arch: Any, architecture: Architecture) -> str:
 
 def _require_distinct(arms: dict[str, Config]) -> None:
     if len(arms) < 2:
-        raise GatenasError("A comparison needs two arms. Give --arch twice, or --vary architecture.groups=2,4,8.")
+        raise GatenasError(
+            "A comparison needs at least two networks. Give --arch twice, or --vary architecture.groups=2,4,8."
+        )
     names: dict[str, str] = {}
     for name, arm in arms.items():
         if (twin := names.setdefault(_effective_settings(arm), name)) != name:

@@ -16,6 +16,7 @@ from gatenas.errors import GatenasError
 from gatenas.experiments.patches import patch_features
 from gatenas.experiments.suspects import CONTENT, label_scores, outlier_scores
 from gatenas.progress import Status, say, show
+from gatenas.runs.summary import RunSummary
 from gatenas.search.default_space import PRETRAINED
 from gatenas.search.features import pooled_features
 from gatenas.space.pretrained import origin, weights_file
@@ -78,6 +79,10 @@ class Findings(TypedDict):
     suspects: list[Suspect]
     outliers: list[Outlier]
     skipped: list[SkippedFile]
+
+
+class AuditSummary(RunSummary, Findings):
+    """An audit's `summary.json`."""
 
 
 class _Part(NamedTuple):

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from gatenas import stats
 from gatenas.errors import GatenasError
+from gatenas.runs.summary import SurveyEffect
 from gatenas.space.choices import Space
 from gatenas.space.spec import Architecture
 
 MOST_COMBINATIONS = 20_000
 Point = Mapping[str, Any]
 """One trial's value for each key that can change it: `groups` is absent where the block has none."""
-
-
-@dataclass(frozen=True)
-class Effect:
-    """What a value adds to the metric, over its key's reference value. None while the trials cannot tell."""
-
-    key: str
-    value: Any
-    trials: int
-    effect: float | None
-    low: float | None
-    high: float | None
-    reference: Any
-    """The key's first value, whose own effect is 0."""
 
 
 class Design:
@@ -92,23 +78,31 @@ class Design:
 
     def effects(
         self, points: Sequence[Point], runs: Sequence[stats.Run], labels: ArrayLike, metric: str
-    ) -> list[Effect]:
+    ) -> list[SurveyEffect]:
         """Return each value's effect, by least squares. What the model leaves unexplained counts as noise."""
         matrix, scores = self._matrix(points), np.array([stats.metric_of(run, labels, metric) for run in runs])
         solver = np.linalg.pinv(matrix, 1e-9)
         freedom = len(points) - round(np.trace(solver @ matrix))
         noise = float(((scores - matrix @ solver @ scores) ** 2).sum()) / max(freedom, 1)
-        counts, found = Counter(item for point in points for item in point.items()), []
-        for key, (reference, *values) in self.factors.items():
-            found.append(Effect(key, reference, counts[key, reference], 0.0, 0.0, 0.0, reference))
+        counts, found = Counter(item for point in points for item in point.items()), list[SurveyEffect]()
+
+        def estimate(key: str, value: Any) -> tuple[float | None, float | None, float | None]:
+            if (key, value) not in self.terms:
+                return 0.0, 0.0, 0.0
+            weights = solver[term := 1 + self.terms.index((key, value))]
+            if not (freedom and np.allclose(weights @ matrix, np.eye(len(solver))[term], atol=1e-6)):  # confounded
+                return None, None, None
+            variance = noise * float(weights @ weights)
+            return stats.contrast(weights, runs, labels, metric, (variance, freedom), len(self.factors[key]) - 1)
+
+        for key, values in self.factors.items():
             for value in values:
-                term = 1 + self.terms.index((key, value))
-                weights = solver[term]
-                estimate: tuple[Any, Any, Any] = (None, None, None)
-                if freedom and np.allclose(weights @ matrix, np.eye(len(solver))[term], atol=1e-6):  # else confounded
-                    variance = noise * float(weights @ weights)
-                    estimate = stats.contrast(weights, runs, labels, metric, (variance, freedom), len(values))
-                found.append(Effect(key, value, counts[key, value], *estimate, reference))
+                trials, (effect, low, high) = counts[key, value], estimate(key, value)
+                found.append(
+                    SurveyEffect(
+                        key=key, value=value, trials=trials, effect=effect, low=low, high=high, reference=values[0]
+                    )
+                )
         return found
 
 

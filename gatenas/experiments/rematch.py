@@ -1,16 +1,16 @@
 """`compare RUN`: a search's baseline gets the training that its winner had, and the two meet on the test images."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 from gatenas.data.images import Images
 from gatenas.deploy.model import load
 from gatenas.errors import GatenasError
-from gatenas.experiments.compare import Arm, Run, measure, predict, train
+from gatenas.experiments.compare import Run, measure, predict, train
 from gatenas.progress import say
-from gatenas.runs.folder import BEST, Row
+from gatenas.runs.folder import BEST
 from gatenas.runs.ledger import Ledger
+from gatenas.runs.summary import Arm, Baseline, FinalTraining, JobRow, SearchSummary
 from gatenas.space.cost import cost_of
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
@@ -20,20 +20,29 @@ from gatenas.trainers.defaults import augmented, economical, resolve
 from gatenas.trainers.job import Executor, Job, Outcome, whole_job
 
 
-def baseline_of(search: Row) -> Row:
-    """Return the `architecture` of a finished search's baseline and, from format 2 on, its `recipe`."""
+def _final(search: SearchSummary) -> FinalTraining:
     if not (search["best"] and search["final"]):
         raise GatenasError(f"The search in {search['path']} has no model yet. To finish it: {search['command']}")
-    baseline = search.get("baseline") or next((row for row in search["finalists"] if row["baseline"]), None)
-    if not baseline:
-        raise GatenasError(
-            f"The search in {search['path']} has no baseline, since no plain network met its settings. "
-            f"Choose one: gatenas compare DATA --arch PRESET --arch {search['best']['path']}"
-        )
-    return baseline
+    return search["final"]
 
 
-def rematch(search: Row, images: Images, executor: Executor, out: Path, seeds: int, epochs: float | None) -> list[Arm]:
+def baseline_of(search: SearchSummary) -> Baseline:
+    """Return a finished search's baseline."""
+    _final(search)
+    if baseline := search.get("baseline"):
+        return baseline
+    for row in search["finalists"]:
+        if row["baseline"]:  # run format 1 has only this
+            return Baseline(architecture=row["architecture"], recipe={}, parent=None)
+    raise GatenasError(
+        f"The search in {search['path']} has no baseline, since no plain network met its settings. "
+        f"Choose one: gatenas compare DATA --arch PRESET --arch {Path(search['path'], BEST)}"
+    )
+
+
+def rematch(
+    search: SearchSummary, images: Images, executor: Executor, out: Path, seeds: int, epochs: float | None
+) -> list[Arm]:
     """Return the baseline's row and the winner's. The winner's first seed is the model that the search delivered."""
     delivered = _delivered(search, images, executor)
     baseline = _baseline_job(search, delivered, images, executor, epochs)
@@ -49,16 +58,16 @@ def rematch(search: Row, images: Images, executor: Executor, out: Path, seeds: i
     return measure(runs, images, chosen_among=max(1, search["trials"]))
 
 
-def _lineage(search: Row) -> list[Row]:
+def _lineage(search: SearchSummary) -> list[JobRow]:
     """Return the winner's final training, and the trials whose weights it went on from."""
-    rows, key, found = {row["job"]: row for row in search["jobs"]}, search["final"]["job"], []
+    rows, key, found = {row["job"]: row for row in search["jobs"]}, _final(search)["job"], []
     while row := rows.pop(key, None):
         found.append(row)
-        key = row.get("parent")
+        key = row.get("parent") or ""
     return found
 
 
-def _delivered(search: Row, images: Images, executor: Executor) -> Run:
+def _delivered(search: SearchSummary, images: Images, executor: Executor) -> Run:
     model = load(Path(search["path"], BEST))
     card, predictions = model.card, predict(model, images.val, executor)
     outcome = Outcome(
@@ -73,9 +82,9 @@ def _delivered(search: Row, images: Images, executor: Executor) -> Run:
     return Run(Job(card.architecture, card.recipe, card.seed), outcome, test)
 
 
-def _baseline_job(search: Row, winner: Run, images: Images, executor: Executor, epochs: float | None) -> Job:
+def _baseline_job(search: SearchSummary, winner: Run, images: Images, executor: Executor, epochs: float | None) -> Job:
     """Return a job of all the winner's seconds or, on other hardware, of its computation. `epochs` overrides both."""
-    baseline, final, seconds = baseline_of(search), search["final"], None
+    baseline, final, seconds = baseline_of(search), _final(search), None
     spec = Architecture.parse(baseline["architecture"])
     if epochs is None:
         ours, theirs = (cost_of(one, images.shape, len(images.classes)) for one in (spec, winner.job.architecture))
@@ -85,26 +94,23 @@ def _baseline_job(search: Row, winner: Run, images: Images, executor: Executor, 
             seconds = winner.outcome.seconds
         else:
             say(f"The search ran on {search['hardware']}, so the baseline gets equal computation and not equal time.")
-    given = {key: value for key, value in final["shared"].items() if key != "flip"} | baseline.get("recipe", {})
+    given = {key: value for key, value in final["shared"].items() if key != "flip"} | baseline["recipe"]
     recipe = Recipe.parse(given | {"epochs": epochs, "metric": search["metric"]})
     recipe = economical(resolve(recipe, spec, images, executor.on_gpu), spec, images, executor.on_gpu)
     used = search["augmentation"]
-    allowed = {kind: used.get("checks", {}).get(kind, {}).get("on", used[kind]) for kind in ("flip", "crop")}
+    allowed = {"flip": used["flip"], "crop": used["crop"]} | {k: one["on"] for k, one in used.get("checks", {}).items()}
     job = replace(whole_job(spec, augmented(recipe, spec, **allowed), 0), seconds=seconds)
     # A pretrained baseline starts from its linear probe, as the winner did.
-    if (parent := baseline.get("parent")) and (head := Ledger(Path(search["path"])).weights(parent)):
+    if (parent := baseline["parent"]) and (head := Ledger(Path(search["path"])).weights(parent)):
         return replace(job, parent=parent, parent_weights=head)
     if parent:
         say(f"{search['path']} no longer holds the baseline's linear probe, so its head starts untrained.")
     return job
 
 
-def _final_job(search: Row) -> Job:
+def _final_job(search: SearchSummary) -> Job:
     """Return the job that trained the winner, with the weights that it started from."""
-    ledger = Ledger(Path(search["path"]))
-    record = ledger.folder / f"{search['final']['job']}.json"
-    try:
-        job = Job.parse(json.loads(record.read_bytes())["job"])
-    except (OSError, ValueError, KeyError, TypeError):
-        raise GatenasError(f"{record} is missing or damaged, and more seeds need it. Use --seeds 1.") from None
-    return ledger.with_parent(job)
+    ledger, key = Ledger(Path(search["path"])), _final(search)["job"]
+    if not (stored := ledger.stored(key)):
+        raise GatenasError(f"{ledger.folder / key}.json is missing or damaged, and more seeds need it. Use --seeds 1.")
+    return ledger.with_parent(Job.parse(stored[0]))

@@ -5,9 +5,9 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gatenas.config import Config
 from gatenas.data.images import Images
@@ -16,10 +16,11 @@ from gatenas.errors import GatenasError
 from gatenas.experiments.design import Design, Point, resized
 from gatenas.files import csv_text, write, write_json
 from gatenas.progress import Status, say, show
+from gatenas.records import Settings
 from gatenas.runs.claims import FORMAT, claim
 from gatenas.runs.folder import SUMMARY, TRIALS
 from gatenas.runs.ledger import Ledger, run_jobs
-from gatenas.runs.summary import SurveyTrial
+from gatenas.runs.summary import Budget, SurveyPlan, SurveySummary, SurveyTrial
 from gatenas.search.default_space import users_space
 from gatenas.space.choices import Space, split_keys
 from gatenas.space.cost import Cost, cost_of
@@ -39,11 +40,12 @@ PILOT_STEPS = 8
 CLOSING_SECONDS = 3.0
 """Kept back for the summary and the report."""
 REFRESH_SECONDS = 5.0
+COST_NAMES = {"params": "parameters", "macs": "MACs"}
 
 
 @dataclass(frozen=True)
 class _Defaults:
-    space: dict[str, Any]
+    space: Settings
     max_image_size: int
     val_images: int
     trial_images: int
@@ -56,37 +58,29 @@ ON_CPU = _Defaults(_SMALL, max_image_size=64, val_images=2000, trial_images=10_0
 ON_GPU = _Defaults(_LARGE, max_image_size=128, val_images=10_000, trial_images=250_000)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What all trials share. It is fixed when a survey begins, so that later trials compare with earlier ones."""
-
-    space: dict[str, Any]
-    recipe: dict[str, Any]
-    val_images: int
-    equal: str | None
-    """`params` or `macs`, or None where the trunk or the space leaves no width to set."""
-    size: int
-
-
 def survey(
-    config: Config, images: Images, executor: Executor, out: Path, started: float, on_finish: Callable[[], object]
-) -> dict[str, Any]:
-    """Run the survey in `out`, or go on with it, and return its summary. `started` is by `time.monotonic()`."""
+    config: Config,
+    images: Images,
+    executor: Executor,
+    out: Path,
+    started: float,
+    on_finish: Callable[[SurveySummary], object],
+) -> SurveySummary:
+    """Run the survey in `out`, or resume it, and return its summary. `started` is by `time.monotonic()`."""
     with claim(out, "survey", identity(config, images)):
         earlier = _read(out / SUMMARY)
         options = config.search
         seconds = options.time or (None if options.trials else DEFAULT_SECONDS)
-        budget: dict[str, Any] = {"trials": options.trials, "time": seconds}
+        budget = Budget(trials=options.trials, time=seconds)
         origin = started - earlier.get("seconds", 0.0)
-        try:
-            plan = Plan(**_read(out / PLAN) or earlier["plan"])
-        except (KeyError, TypeError):
-            plan = _plan(config, images, executor, budget["time"] and origin + budget["time"])
+        plan = cast(SurveyPlan, _read(out / PLAN) or earlier.get("plan", {}))
+        if plan.keys() != SurveyPlan.__required_keys__:
+            plan = _plan(config, images, executor, seconds and origin + seconds)
         trials = _Trials(plan, images, config.seed)
         trials.job(len(trials.design.terms))  # these cover every value, so a block that cannot be built is refused now
-        write_json(out / PLAN, asdict(plan))
+        write_json(out / PLAN, plan)
         facts = {"format": FORMAT, "kind": "survey", "path": str(out), "seed": config.seed, "budget": budget}
-        facts |= {"hardware": executor.hardware, "data": describe(images), "plan": asdict(plan)}
+        facts |= {"hardware": executor.hardware, "data": describe(images), "plan": plan}
         queue = _Queue(trials, out, facts, origin, earlier.get("trials", 0))
         if earlier.get("state") == "finished" and not _grew(budget, earlier):
             say(f"The survey in {out} is finished. Raise --trials or --time to extend it.")
@@ -95,10 +89,10 @@ def survey(
         else:
             queue.limit = max(queue.at_least, budget["trials"] or MOST_TRIALS)
             queue.deadline = budget["time"] and origin + budget["time"] - CLOSING_SECONDS
-            size = f" at {count(plan.size)} {'MACs' if plan.equal == 'macs' else 'parameters'}" if plan.equal else ""
+            size = f" at {count(plan['size'])} {COST_NAMES[plan['equal']]}" if plan["equal"] else ""
             length = duration(budget["time"]) if budget["time"] else plural(queue.limit, "trial")
             say(
-                f"Surveying {', '.join(trials.design.factors)}{size}, {plural(plan.recipe['epochs'], 'epoch')} a "
+                f"Surveying {', '.join(trials.design.factors)}{size}, {plural(plan['recipe']['epochs'], 'epoch')} a "
                 f"trial. Budget: {length}, on {executor.hardware}."
             )
         try:
@@ -109,7 +103,7 @@ def survey(
         if all(outcome.error for outcome in queue.outcomes.values()):
             raise GatenasError(f"Every trial of the survey failed. The first: {queue.outcomes[0].error}")
         summary = queue.write("finished")
-        on_finish()
+        on_finish(summary)
         return summary
 
 
@@ -133,7 +127,7 @@ def _read(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _grew(budget: dict[str, Any], earlier: dict[str, Any]) -> bool:
+def _grew(budget: Budget, earlier: dict[str, Any]) -> bool:
     more_trials = (budget["trials"] or 0) > max(earlier["trials"], earlier["budget"]["trials"] or 0)
     return more_trials or (budget["time"] or 0) > (earlier["budget"]["time"] or earlier["seconds"])
 
@@ -151,7 +145,7 @@ def _space(config: Config, images: Images, defaults: _Defaults) -> Space:
     return Space.parse(space) | users_space(config) | Space({"pretrained": (False,)} if config.search.scratch else {})
 
 
-def _plan(config: Config, images: Images, executor: Executor, deadline: float | None) -> Plan:
+def _plan(config: Config, images: Images, executor: Executor, deadline: float | None) -> SurveyPlan:
     """Choose the trials' size, and then the length at which enough of them fit the time."""
     defaults = ON_GPU if executor.on_gpu else ON_CPU
     space, limit = _space(config, images, defaults), _size_limit(config)
@@ -162,14 +156,17 @@ def _plan(config: Config, images: Images, executor: Executor, deadline: float | 
         Architecture(trunk=trunk).from_scratch for trunk in space.values("trunk")
     )
     if limit and not resizable:
-        raise GatenasError("This survey cannot set its networks' width, so it cannot meet a size. Drop the limit.")
+        raise GatenasError(
+            "This survey cannot meet a size, since it has a pretrained trunk or varies width. Leave out the limit."
+        )
     cost = cost_of(reference, images.shape, len(images.classes))
     equal, size = next(iter(limit.items()), ("params", cost.params))
 
-    def plan_at(epochs: float, val_images: int = defaults.val_images, **pinned: Any) -> Plan:
+    def plan_at(epochs: float, val_images: int = defaults.val_images, **pinned: Any) -> SurveyPlan:
         recipe = Recipe.parse(recipe_keys | pinned | {"epochs": epochs})
         recipe = resolve(recipe, reference, images, executor.on_gpu)
-        return Plan(space.to_dict(), recipe.to_dict(), val_images, equal if resizable else None, size)
+        held = equal if resizable else None
+        return SurveyPlan(space=space.to_dict(), recipe=recipe.to_dict(), val_images=val_images, equal=held, size=size)
 
     def epochs_for(seen: float) -> float:
         usual = resolve(Recipe(), reference, images, executor.on_gpu).epochs or 1
@@ -182,7 +179,7 @@ def _plan(config: Config, images: Images, executor: Executor, deadline: float | 
         return untimed
 
     show(Status("Timing the device", 0.0))
-    batch, wanted = untimed.recipe["batch_size"], max(config.search.trials or 0, PLANNED_TRIALS)
+    batch, wanted = untimed["recipe"]["batch_size"], max(config.search.trials or 0, PLANNED_TRIALS)
     pilot = _Trials(plan_at(PILOT_STEPS * batch / len(images.train), batch, batch_size=batch), images, config.seed)
     sample = sorted(range(min(wanted, PLANNED_TRIALS)), key=lambda number: pilot.cost(number).work)
     timed = [sample[len(sample) * sixth // 6] for sixth in (1, 3, 5)]
@@ -203,9 +200,9 @@ def _plan(config: Config, images: Images, executor: Executor, deadline: float | 
 class _Trials:
     """The jobs of a plan, by trial number."""
 
-    def __init__(self, plan: Plan, images: Images, seed: int) -> None:
+    def __init__(self, plan: SurveyPlan, images: Images, seed: int) -> None:
         self.plan, self.images, self.seed = plan, images, seed
-        self.design = Design(Space.parse(plan.space))
+        self.design = Design(Space.parse(plan["space"]))
         self.points: list[Point] = []
         self._jobs: list[Job] = []
         self._sequence = self.design.sequence()
@@ -219,13 +216,13 @@ class _Trials:
     def job(self, number: int) -> Job:
         for point in itertools.islice(self._sequence, max(0, number + 1 - len(self._jobs))):
             keys, recipe_keys = split_keys(point)
-            if equal := self.plan.equal:
-                spec = resized(keys, self.plan.size, lambda spec: getattr(self._cost(spec), equal))
+            if equal := self.plan["equal"]:
+                spec = resized(keys, self.plan["size"], lambda spec: getattr(self._cost(spec), equal))
             else:
                 spec = Architecture.parse(keys)
-            recipe = Recipe.parse(self.plan.recipe | recipe_keys | {"epochs": self.plan.recipe["epochs"]})
+            recipe = Recipe.parse(self.plan["recipe"] | recipe_keys | {"epochs": self.plan["recipe"]["epochs"]})
             # A seed each, so that the trials' errors are independent.
-            self._jobs.append(Job(spec, recipe, self.seed + len(self._jobs), val_images=self.plan.val_images))
+            self._jobs.append(Job(spec, recipe, self.seed + len(self._jobs), val_images=self.plan["val_images"]))
             self.points.append(point)
         return self._jobs[number]
 
@@ -300,21 +297,21 @@ class _Queue:
             seconds=round(outcome.seconds, 3),
         )
 
-    def write(self, state: str) -> dict[str, Any]:
+    def write(self, state: str) -> SurveySummary:
         """Write `summary.json` and `trials.csv`, and return the summary."""
         plan, design = self.trials.plan, self.trials.design
         rows = [self._row(number) for number in sorted(self.outcomes)]
         complete = [row["trial"] for row in rows if row["state"] == "complete"]
-        labels = self.trials.images.val.subset(plan.val_images).labels
+        labels = self.trials.images.val.subset(plan["val_images"]).labels
         points, runs = [self.trials.points[n] for n in complete], [self.outcomes[n].predictions for n in complete]
         summary = self.facts | {
             "state": state,
-            "metric": plan.recipe["metric"],
+            "metric": plan["recipe"]["metric"],
             "trials": len(rows),
-            "epochs": plan.recipe["epochs"],
+            "epochs": plan["recipe"]["epochs"],
             "val_images": len(labels),
             "seconds": round(time.monotonic() - self.origin, 2),
-            "effects": [asdict(effect) for effect in design.effects(points, runs, labels, plan.recipe["metric"])],
+            "effects": design.effects(points, runs, labels, plan["recipe"]["metric"]),
             "jobs": rows,
         }
         write_json(self.out / SUMMARY, summary)
@@ -325,4 +322,4 @@ class _Queue:
         except PermissionError:
             say(f"{self.out / TRIALS} is open in another program, so it was not updated.")
         self.written = time.monotonic()
-        return summary
+        return cast(SurveySummary, summary)

@@ -82,12 +82,12 @@ class ModuleRanking:
             self._costs[key] = replace(untimed_costs(smaller, self.meter), latency_ms=latency_ms)
         return self._costs[key]
 
-    def tradeoff(self) -> list[ModulesRow]:
-        """Return a row for each number of modules kept."""
+    def tradeoff(self, timed: bool = True) -> list[ModulesRow]:
+        """Return a row for each number of modules kept. Latency takes seconds, and is measured only if `timed`."""
         rows = []
         for kept in range(1, len(self.order) + 1):
             modules = self.order[:kept]
-            costs = self.costs(modules)
+            costs = self.costs(modules) if timed else untimed_costs(self.network.keep(modules), self.meter)
             row = ModulesRow(
                 kept=kept,
                 alpha=self._alpha(kept),

@@ -6,18 +6,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from gatenas.deploy.card import Card
 from gatenas.files import csv_writer, ensure_ours, output
 from gatenas.progress import say
 from gatenas.reports.layouts.deployment import answer
+from gatenas.reports.layouts.parts import Values
 from gatenas.text import count, plural, printable
 
-Row = dict[str, Any]
 
-
-def _through_csv(rows: Iterable[Row], file: TextIO, top_k: int) -> Iterator[Row]:
+def _through_csv(rows: Iterable[Values], file: TextIO, top_k: int) -> Iterator[Values]:
     suffixes = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
     write_row = csv_writer(file)
     write_row(["path", *(key + suffix for suffix in suffixes for key in ("label", "probability")), "error", "unsure"])
@@ -27,7 +26,7 @@ def _through_csv(rows: Iterable[Row], file: TextIO, top_k: int) -> Iterator[Row]
         yield row
 
 
-def write(rows: Iterator[Row], card: Card, top_k: int, as_json: bool, csv: str | None) -> None:
+def write(rows: Iterator[Values], card: Card, top_k: int, as_json: bool, csv: str | None) -> None:
     """Print rows as lines or as one JSON object, and write them to a CSV file (`-` is stdout) if one is named."""
     if csv and csv != "-":
         ensure_ours(Path(csv), "--csv")

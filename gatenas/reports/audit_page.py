@@ -1,19 +1,23 @@
 """An audit's `report.html`."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from gatenas.data.images import Images
+from gatenas.data.loading import load
+from gatenas.errors import GatenasError
+from gatenas.experiments.audit import AuditSummary
+from gatenas.progress import say
 from gatenas.reports.layouts import audit as words
-from gatenas.reports.layouts.parts import Values
 from gatenas.reports.pictures import thumbnail
 from gatenas.reports.templating import write_page
 
 
-def write_audit_page(summary: Values, images: Images | None) -> None:
-    """Write the page, with thumbnails if there are `images`."""
+def write_audit_page(summary: AuditSummary, images: Images | None) -> Path:
+    """Write the page, with thumbnails if there are `images`, and return its path."""
     splits = [*images.splits.values(), *images.leaked.values()] if images else []
     places = {split.name(position): (split, position) for split in splits for position in range(len(split))}
 
@@ -31,4 +35,15 @@ def write_audit_page(summary: Values, images: Images | None) -> None:
         "short_path": partial(words.short_path, summary),
         "picture": picture,
     }
-    write_page(Path(summary["path"]), "audit.html", content)
+    return write_page(Path(summary["path"]), "audit.html", content)
+
+
+def audited_images(summary: AuditSummary) -> Images | None:
+    """Load an audit's images again. Files are known by their paths, but an array's rows only while it is unchanged."""
+    with suppress(GatenasError):
+        if source := summary["data"]["source"]:
+            images = load(source)
+            if images.train.files or images.fingerprint == summary["data"]["fingerprint"]:
+                return images
+    say("The audited images could not be loaded again, so the page has no thumbnails.")
+    return None

@@ -35,13 +35,15 @@ def _command(purpose: str, *words: object) -> Command:
 
 def commands(subject: Subject) -> dict[str, Command]:
     """Return the commands that apply, by name. `cd` goes to the folder in which the others work."""
-    summary, card, folder = subject.summary, subject.card, subject.folder.resolve()
+    search, card, folder = subject.search, subject.card, subject.folder.resolve()
+    if not (search or card):
+        return {}
     base = Path.cwd() if Path.cwd() in folder.parents else folder.parent
-    stored = shlex.split(summary.get("command", ""))
+    stored = shlex.split(search["command"] if search else "")
     blocks = {module.attention for module in card.architecture.module_specs} if card else set()
     plugin = ["--plugin", Placeholder("FILE")] * ("--plugin" in stored or not blocks <= set(BUILT_IN))
     timer = ["--latency-command", Placeholder("CMD")] * ("--latency-command" in stored)
-    source = card.data.source if card else summary["data"]["source"]
+    source = card.data.source if card else search and search["data"]["source"]
     found = {}
 
     def near(path: str | Path) -> str:
@@ -61,25 +63,25 @@ def commands(subject: Subject) -> dict[str, Command]:
         picture = near(files[0]) if files and Path(files[0]).is_file() else Placeholder("IMAGE")
         offer("predict", "Label an image, or a folder", "predict", model, picture, *plugin)
         offer("export", "Export to ONNX", "export", model, "--format", "onnx", *plugin)
-        offer("prune", "Prune, for at most 1 point", "prune", model, "--max-drop", 1, *plugin)
+        offer("prune", "Prune, losing at most 1 point", "prune", model, "--max-drop", 1, *plugin)
         offer("audit", "Check every label", "audit", data)
         offer("continue", "Fine-tune on new images", "train", data, "--from", model, *plugin)
-        if summary["kind"] == "model" and not {"imported", "continued", "pruning"} & card.history.keys():
+        if not search and not {"imported", "continued", "pruning"} & card.history.keys():
             started = card.history.get("started_as") == card.architecture.to_dict()
-            purpose = "Train it again" if started else "Train what is left afresh"
+            purpose = "Train it again" if started else "Train the pruned network from new weights"
             again = ("--arch", Path(model, CARD), "--seed", card.seed, "--out", fresh)
             offer("repeat", purpose, "train", data, *again, *plugin)
-    if summary["kind"] == "search":
-        search = ("search", "--config", near(folder / CONFIG), *plugin, *timer, "--out")
-        if any(job["state"] == "complete" for job in summary["jobs"]):
+    if search:
+        with_config = ("search", "--config", near(folder / CONFIG), *plugin, *timer, "--out")
+        if any(job["state"] == "complete" for job in search["jobs"]):
             offer("configs", "Export the best configs", "export", run, "--format", "config", "--top", 3)
-        if summary["state"] == "running":
+        if search["state"] == "running":
             offer("refresh", "Refresh this page", "report", run, *plugin)
         if source:
-            offer("repeat", "Search again, afresh", *search, fresh)
-            offer("survey", "Measure each choice", "search", data, "--survey", "--time", "3m")
-        if source and summary["state"] == "running":
-            offer("resume", "Resume, if it has stopped", *search, run)
-        elif source and any(row["baseline"] and not row["winner"] for row in summary["finalists"]):
-            offer("compare", "Train the baseline as long", "compare", run, *plugin)
+            offer("repeat", "Repeat the search", *with_config, fresh)
+            offer("survey", "Survey each choice", "search", data, "--survey", "--time", "3m")
+        if source and search["state"] == "running":
+            offer("resume", "Resume, if it has stopped", *with_config, run)
+        elif source and any(row["baseline"] and not row["winner"] for row in search["finalists"]):
+            offer("compare", "Train the baseline for as long", "compare", run, *plugin)
     return found and {"cd": _command("First go to this folder", "cd", base)} | found

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from gatenas.records import CutRecord
+from gatenas.records import CurvePoint, CutRecord, ExitRow, ModuleRemoval, ModulesRow
+from gatenas.reports.costs import COSTS
+from gatenas.reports.layouts.parts import Values
 from gatenas.reports.plots import ALERT, GOLD, MUTED, Chart, Key, Plot, as_percent, colour, plain
-from gatenas.reports.verdict import COSTS
-from gatenas.runs.folder import Row
 from gatenas.text import count, percent, plural
 
-Curve = Sequence[Row]
+Curve = Sequence[CurvePoint]
 
 
 def learning_charts(runs: Mapping[str, Sequence[Curve]], metric: str, run: str, images: str) -> list[Chart]:
@@ -19,7 +19,7 @@ def learning_charts(runs: Mapping[str, Sequence[Curve]], metric: str, run: str, 
     for index, (name, curves) in enumerate(runs.items()):
         for curve in curves:
             for plot, key, write in ((loss, "loss", plain), (score, "val_metric", percent)):
-                known = [point for point in curve if point.get(key) is not None]
+                known: list[Values] = [point for point in curve if point.get(key) is not None]
                 epochs, values = [point["epoch"] for point in known], [point[key] for point in known]
                 hovers = [f"{name}\n{write(y)} at epoch {x:g}" for x, y in zip(epochs, values, strict=True)]
                 plot.line(epochs, values, colour(index), linewidth=1.6 if len(curves) == 1 else 1)
@@ -28,7 +28,7 @@ def learning_charts(runs: Mapping[str, Sequence[Curve]], metric: str, run: str, 
     return [plot.chart(keys) for plot in (loss, score) if plot.has_line]
 
 
-def share_lines(curve: Curve, cuts: Sequence[Row]) -> list[list[tuple[float, float]]]:
+def share_lines(curve: Curve, cuts: Sequence[ModuleRemoval]) -> list[list[tuple[float, float]]]:
     """Return each module's epochs and shares. A removed module's end where it went: its share is not 0 from then."""
     ends = {module: cut["epoch"] for cut in cuts for module in cut["removed"]}
     return [
@@ -38,7 +38,7 @@ def share_lines(curve: Curve, cuts: Sequence[Row]) -> list[list[tuple[float, flo
 
 
 def gate_chart(
-    curve: Curve, cuts: Sequence[Row], gate: str, alpha: float, run: str, numbers: Sequence[int] = ()
+    curve: Curve, cuts: Sequence[ModuleRemoval], gate: str, alpha: float, run: str, numbers: Sequence[int] = ()
 ) -> Chart | None:
     """Return each module's share over training, against the share under which alpha removes it.
 
@@ -64,14 +64,14 @@ def gate_chart(
     return plot.chart(keys)
 
 
-def tradeoff_chart(rows: Sequence[Row], kept: int, metric: str, source: str) -> Chart:
+def tradeoff_chart(rows: Sequence[ModulesRow], kept: int, metric: str, source: str) -> Chart:
     """Return the metric against MACs for each number of modules, with this model's marked."""
     plot = Plot(f"Validation {metric} by modules kept", source, "MACs", count)
     hovers = [f"{plural(row['kept'], 'module')}\n{_point(row, 'macs')}" for row in rows]
     return _path(plot, rows, "macs", "val_metric", hovers, [row["kept"] == kept for row in rows])
 
 
-def exit_chart(rows: Sequence[Row], threshold: float | None, metric: str, source: str) -> Chart:
+def exit_chart(rows: Sequence[ExitRow], threshold: float | None, metric: str, source: str) -> Chart:
     """Return the metric against mean MACs for each threshold of early exit, with the model's own marked."""
     plot = Plot(f"Validation {metric} with early exit", source, "mean MACs", count)
     hovers = [f"exit at a confidence of {as_percent(row['threshold'])}\n{_point(row, 'mean_macs')}" for row in rows]
@@ -83,7 +83,7 @@ def alpha_charts(cut: CutRecord, metric: str, source: str) -> list[Chart]:
     charts = []
     scored = sum(row.get("val_metric") is not None for row in cut["curve"]) > 1
     for key, cost in COSTS.items():
-        rows: list[Row] = [dict(row) for row in cut["curve"] if row.get(key)]
+        rows = [row for row in cut["curve"] if row.get(key)]
         rows = [row for row in rows if not scored or row.get("val_metric") is not None]
         if len(rows) < 2:
             continue
@@ -98,13 +98,13 @@ def alpha_charts(cut: CutRecord, metric: str, source: str) -> list[Chart]:
     return charts
 
 
-def _point(row: Row, key: str) -> str:
+def _point(row: Values, key: str) -> str:
     cost = COSTS[key.removeprefix("mean_")]
     score = "" if row.get("val_metric") is None else f"{percent(row['val_metric'])}, "
     return f"{score}{cost.write(row[key])} {cost.name}"
 
 
-def _path(plot: Plot, rows: Sequence[Row], x: str, y: str, hovers: list[str], chosen: list[bool]) -> Chart:
+def _path(plot: Plot, rows: Sequence[Values], x: str, y: str, hovers: list[str], chosen: list[bool]) -> Chart:
     xs, ys = [row[x] for row in rows], [row[y] for row in rows]
     plot.line(xs, ys, colour(0))
     if min(xs) > 0:

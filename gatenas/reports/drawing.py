@@ -8,7 +8,7 @@ from torch import nn
 
 from gatenas.deploy.card import Card
 from gatenas.deploy.model import Model
-from gatenas.runs.folder import Row
+from gatenas.records import ModuleRemoval, ModuleRow, Settings
 from gatenas.space.network import build, inner_shape
 from gatenas.space.spec import Architecture
 from gatenas.space.trunks import base
@@ -58,7 +58,7 @@ class Module:
     stages: list[Stage]
 
 
-def with_earlier_run(card: Card, architecture: Row, outcome: Outcome) -> Card:
+def with_earlier_run(card: Card, architecture: Settings, outcome: Outcome) -> Card:
     """Return a card that also has the modules that an earlier run removed, and numbers all as that run did."""
     kept, history = outcome.kept, card.history
     rows = [row | {"module": kept[row["module"]]} for row in history["modules"]]
@@ -70,7 +70,7 @@ def with_earlier_run(card: Card, architecture: Row, outcome: Outcome) -> Card:
 def modules(card: Card, model: Model | None) -> list[Module]:
     """Return each module that training began with, those that were removed too."""
     scored = [*card.history.get("modules", []), *card.history.get("pruning", {}).get("modules", [])]
-    scores = dict.fromkeys(card.origins) | {row["module"]: row["score"] for row in scored}
+    scores: dict[int, float | None] = dict.fromkeys(card.origins) | {row["module"]: row["score"] for row in scored}
     first = card.architecture.module_specs[0]
     began = Architecture.parse(card.history["started_as"]).module_specs if "started_as" in card.history else ()
     found = []
@@ -128,7 +128,7 @@ def _opened(network: nn.Module) -> list[base.Stage]:
     return found
 
 
-def removals(cuts: list[Row], rows: list[Row], recipe: Row, gated: bool, metric: str) -> list[str]:
+def removals(cuts: list[ModuleRemoval], rows: list[ModuleRow], recipe: Settings, gated: bool, metric: str) -> list[str]:
     """Say why each module went in training, and what that cost. `rows` hold each module's last score."""
     scores, sentences = {row["module"]: row["score"] for row in rows}, []
     for cut in cuts:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,9 +19,8 @@ from gatenas.deploy.predict import probabilities
 from gatenas.gates.early_exit import DEFAULT_MAX_DROP, calibrate
 from gatenas.gates.module_ranking import ModuleRanking
 from gatenas.progress import Status, show
+from gatenas.records import CalibrationRecord, PruningRecord
 from gatenas.reports import pictures
-from gatenas.runs.folder import Row
-from gatenas.space.cost import measure
 from gatenas.trainers.job import Outcome
 
 MAX_MACS, MIN_IMAGES, MAX_IMAGES = 10**10, 60, 3000
@@ -33,6 +33,29 @@ SUSPECT = 0.9
 """A wrong answer of at least this probability casts doubt on the label."""
 
 
+class Cell(NamedTuple):
+    """How many `images` of one class were `called` another, and their `share` of the class."""
+
+    actual: int
+    called: int
+    images: int
+    share: float
+
+
+class Shown(NamedTuple):
+    """An image on the page, with its file name and label and, for a mistake, what the model said."""
+
+    name: str
+    actual: str
+    image: str | None
+    called: str | None = None
+    probability: float = 0.0
+
+    @property
+    def suspect(self) -> bool:
+        return self.probability >= SUSPECT
+
+
 @dataclass(frozen=True)
 class Confusion:
     """A confusion matrix, as its cells that are not 0: true class, predicted class and images."""
@@ -41,24 +64,22 @@ class Confusion:
     entries: Sequence[Sequence[int]]
 
     @cached_property
-    def cells(self) -> dict[tuple[int, int], Row]:
-        """Each of those cells with its `share` of the row, the fullest first."""
+    def cells(self) -> dict[tuple[int, int], Cell]:
+        """Those cells by true and predicted class, the fullest first."""
         actual, _, counts = np.transpose(self.entries)
         support = np.bincount(actual, counts)
-        rows: list[Row] = [
-            {"actual": a, "called": c, "count": n, "share": float(n / support[a])} for a, c, n in self.entries
-        ]
-        return {(row["actual"], row["called"]): row for row in sorted(rows, key=lambda r: (-r["count"], -r["share"]))}
+        cells = [Cell(a, c, n, float(n / support[a])) for a, c, n in self.entries]
+        return {cell[:2]: cell for cell in sorted(cells, key=lambda cell: (-cell.images, -cell.share))}
 
-    def pairs(self) -> list[Row]:
+    def pairs(self) -> list[Cell]:
         """Return the commonest confusions."""
-        return [cell for (actual, called), cell in self.cells.items() if actual != called][:PAIRS]
+        return [cell for cell in self.cells.values() if cell.actual != cell.called][:PAIRS]
 
     def named(self) -> list[int]:
         """Return the classes to show by name: all of them, or those in the commonest confusions."""
         if self.classes <= NAMED_CLASSES:
             return list(range(self.classes))
-        involved = dict.fromkeys(cell[side] for cell in self.pairs() for side in ("actual", "called"))
+        involved = dict.fromkeys(side for cell in self.pairs() for side in (cell.actual, cell.called))
         return list(involved)[:NAMED_CLASSES]
 
 
@@ -68,13 +89,13 @@ class Evidence:
 
     metrics: Metrics
     confusion: Confusion
-    calibration: Row
-    """`bins` (mean confidence, accuracy, images), `error` and `images`, and whatever else the card has."""
-    mistakes: list[Row]
-    conflicts: list[list[Row]]
+    calibration: CalibrationRecord
+    mistakes: list[Shown]
+    conflicts: list[list[Shown]]
     attended: list[pictures.Attended] = field(default_factory=list)
-    cuts: Row = field(default_factory=dict)
-    """`tradeoff`, `exits` and `images`, for a modular model that `prune` did not already measure."""
+    cuts: PruningRecord = field(default_factory=PruningRecord)
+    """`tradeoff` and `exits` on `cut_images` images, for a modular model that `prune` did not already measure."""
+    cut_images: int = 0
 
 
 def examine(model: Model, images: Images, last_pass: Outcome | None, thumbnails: bool) -> Evidence:
@@ -97,9 +118,8 @@ def examine(model: Model, images: Images, last_pass: Outcome | None, thumbnails:
         cuts = ModuleRanking(network, collect_votes(network, some), some, card.recipe.metric)
         strongest = cuts.order[0]
         if not card.history.get("pruning", {}).get("tradeoff"):
-            tradeoff = [_cut(cuts, count) for count in range(1, len(cuts.order) + 1)]
             exits = list({row["mean_macs"]: row for row in calibrate(cuts, DEFAULT_MAX_DROP).curve}.values())
-            evidence.cuts = {"tradeoff": tradeoff, "exits": exits, "images": len(some)}
+            evidence.cuts, evidence.cut_images = {"tradeoff": cuts.tradeoff(timed=False), "exits": exits}, len(some)
     if thumbnails:
         shown = val.subset(ATTENDED)
         names = [card.classes[label] for label in shown.labels]
@@ -112,7 +132,7 @@ def _kept_answers(model: Model, images: Images, outcome: Outcome) -> tuple[np.nd
     card, predicted = model.card, np.array(outcome.predictions)
     if card.early_exit or card.fingerprint != images.fingerprint or len(predicted) != len(images.val):
         return None
-    accuracy = card.metrics.get("float_val_accuracy", card.metrics["val_accuracy"])
+    accuracy = card.metrics.get("float_val_accuracy") or card.metrics["val_accuracy"]
     same = math.isclose((predicted == images.val.labels).mean(), accuracy)
     return (predicted, np.array(outcome.confidences)) if same else None
 
@@ -134,46 +154,44 @@ def confident_mistakes(predicted: np.ndarray, confidences: np.ndarray, labels: n
     return wrong[np.argsort(-confidences[wrong], kind="stable")][:MISTAKES]
 
 
-def _mistakes(model: Model, wrong: Split, thumbnails: bool) -> list[Row]:
+def _mistakes(model: Model, wrong: Split, thumbnails: bool) -> list[Shown]:
     """These few are run again, so that their probabilities are the calibrated ones that `predict` gives."""
     classes = model.card.classes
     rows = [
-        {
-            "name": wrong.name(k),
-            "actual": classes[wrong.labels[k]],
-            "called": classes[answers.argmax()],
-            "probability": float(answers.max()),
-            "suspect": bool(answers.max() >= SUSPECT),
-            "image": pictures.thumbnail(wrong.pixels[wrong.rows[k]]) if thumbnails else None,
-        }
+        Shown(
+            wrong.name(k),
+            classes[wrong.labels[k]],
+            pictures.thumbnail(wrong.pixels[wrong.rows[k]]) if thumbnails else None,
+            classes[answers.argmax()],
+            float(answers.max()),
+        )
         for k, answers in enumerate(probabilities(model, wrong)[0])
         if answers.argmax() != wrong.labels[k]
     ]
-    return sorted(rows, key=lambda row: -row["probability"])
+    return sorted(rows, key=lambda row: -row.probability)
 
 
-def _conflicts(images: Images, thumbnails: bool) -> list[list[Row]]:
+def _conflicts(images: Images, thumbnails: bool) -> list[list[Shown]]:
     """Return some of the pictures that the data has under several labels, each as one copy for each label."""
 
-    def picture(split: str, row: int, leaked: bool) -> str:
-        return pictures.thumbnail((images.leaked if leaked else images.splits)[split].pixels[row])
+    def picture(split: str, row: int, leaked: bool) -> str | None:
+        return (
+            pictures.thumbnail((images.leaked if leaked else images.splits)[split].pixels[row]) if thumbnails else None
+        )
 
     return [
         [
-            {"name": one.path, "actual": one.label, "image": thumbnails and picture(one.split, one.row, one.leaked)}
+            Shown(one.path, one.label, picture(one.split, one.row, one.leaked))
             for one in {twin.label: twin for twin in copies}.values()
         ][:2]
         for copies in images.conflicts[: MISTAKES // 2]
     ]
 
 
-def calibration(confidences: np.ndarray, correct: np.ndarray) -> Row:
-    """Return the figures for a model of format 1, whose card has none."""
+def calibration(confidences: np.ndarray, correct: np.ndarray) -> CalibrationRecord:
+    """Return the figures for a model of format 1, whose card has none and which has no temperature."""
     top, labels = torch.as_tensor(confidences)[:, None], np.where(correct, 0, 1)  # class 0 stands for the prediction
-    return {"bins": reliability(top, labels), "error": calibration_error(top, labels), "images": len(labels)}
-
-
-def _cut(cuts: ModuleRanking, kept: int) -> Row:
-    """Return a row like those that `prune` stores, without its latency, which takes seconds to measure."""
-    cost = measure(cuts.network.keep(cuts.order[:kept]))
-    return {"kept": kept, "val_metric": cuts.val_metric(cuts.order[:kept]), "params": cost.params, "macs": cost.macs}
+    error, bins = calibration_error(top, labels), reliability(top, labels)
+    return CalibrationRecord(
+        temperature=1, unsure_below=0, error=error, error_before=error, images=len(labels), bins=bins
+    )

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gatenas.records import Settings
+from gatenas.reports.costs import COSTS, costs_of
+from gatenas.reports.layouts.parts import Values
 from gatenas.reports.plots import ALERT, GOLD, INK, Chart, Key, Plot, colour
-from gatenas.reports.verdict import COSTS, costs_of
-from gatenas.runs.folder import Row, pareto
+from gatenas.runs.folder import pareto
+from gatenas.runs.summary import FinalistRow, JobRow, ScreenRow, SearchSummary
 from gatenas.text import percent, plural
 
 SAME_LENGTH = 1.5
@@ -18,35 +21,32 @@ _MARKS: dict[str, tuple[Key, dict[str, Any]]] = {
 }
 
 
-def by_length(jobs: Sequence[Row]) -> dict[str, list[Row]]:
+def by_length(jobs: Sequence[JobRow]) -> dict[str, list[JobRow]]:
     """Return the finished trials of each length, shortest first, under a name such as `2 epochs`."""
     trials = [job for job in jobs if job["state"] == "complete" and job["phase"] in ("explore", "promote")]
-    groups: list[list[Row]] = []
+    groups: list[list[JobRow]] = []
     for trial in sorted(trials, key=lambda trial: trial["epochs"]):
         if not groups or trial["epochs"] > SAME_LENGTH * groups[-1][0]["epochs"]:
             groups.append([])
         groups[-1].append(trial)
 
-    def name(group: list[Row]) -> str:
+    def name(group: list[JobRow]) -> str:
         least, most = (float(f"{group[end]['epochs']:.2g}") for end in (0, -1))
         return f"{least:g} to " * (least < most) + plural(most, "epoch")
 
     return {name(group): group for group in groups}
 
 
-def role(finalist: Row) -> str:
-    """Return `winner`, `baseline` or `finalist`."""
-    return "winner" if finalist["winner"] else "baseline" if finalist["baseline"] else "finalist"
+def _as_point(finalist: FinalistRow) -> Values:
+    role = "winner" if finalist["winner"] else "baseline" if finalist["baseline"] else "finalist"
+    return {**finalist, "role": role, "val_metric": finalist["mean"], "label": f"{role.title()}: {finalist['label']}"}
 
 
-def front_charts(summary: Row, metric: str, source: str) -> list[Chart]:
+def front_charts(summary: SearchSummary, metric: str, source: str) -> list[Chart]:
     """Return a chart for each cost that the trials have."""
     lengths = by_length(summary["jobs"])
-    finalists = [
-        row | {"val_metric": row["mean"], "label": f"{role(row).capitalize()}: {row['label']}"}
-        for row in summary["finalists"]
-    ]
-    everything = [*finalists, *(trial for trials in lengths.values() for trial in trials)]
+    finalists = [_as_point(row) for row in summary["finalists"]]
+    everything: list[Values] = [*finalists, *(trial for trials in lengths.values() for trial in trials)]
     charts = []
     for cost in costs_of(everything, summary["limits"]):
         plot, keys = _plot(f"Validation {metric}", cost, source), []
@@ -58,18 +58,18 @@ def front_charts(summary: Row, metric: str, source: str) -> list[Chart]:
                 plot.line(xs, ys, colour(index), drawstyle="steps-post")
                 keys.append(Key(length, colour(index)))
         for name, (key, style) in _MARKS.items():
-            if marked := [row for row in finalists if row.get(cost) and role(row) == name]:
+            if marked := [row for row in finalists if row.get(cost) and row["role"] == name]:
                 _dots(plot, marked, cost, key.colour, **style)
                 keys.append(key)
         charts.append(_finish(plot, keys, cost, everything, summary["limits"]))
     return charts
 
 
-def screen_charts(summary: Row, metric: str) -> list[Chart]:
+def screen_charts(summary: SearchSummary, metric: str) -> list[Chart]:
     """Return the screened candidates against each cost, with a colour for each trunk."""
     rows, charts = summary.get("screen") or [], []
     sizes = " or ".join(f"{count:,}" for count in sorted({row["images"] for row in rows}))
-    trunks: dict[str, list[Row]] = {}
+    trunks: dict[str, list[ScreenRow]] = {}
     for row in rows:
         trunks.setdefault(row["label"].split()[0] if "trunk" in row["architecture"] else "two modules", []).append(row)
     for cost in costs_of(rows, summary["limits"]):
@@ -86,7 +86,7 @@ def _plot(score: str, key: str, source: str) -> Plot:
     return Plot(f"{score} against {cost.name}", source, cost.name + " (estimated)" * (key == "latency_ms"), cost.write)
 
 
-def _finish(plot: Plot, keys: list[Key], key: str, rows: list[Row], limits: Row) -> Chart:
+def _finish(plot: Plot, keys: list[Key], key: str, rows: Sequence[Values], limits: Settings) -> Chart:
     values = [row[key] for row in rows if row.get(key)]
     if limit := limits.get(COSTS[key].limit):
         plot.axes.axvline(limit, color=ALERT, linestyle="--", linewidth=1.2)
@@ -95,8 +95,8 @@ def _finish(plot: Plot, keys: list[Key], key: str, rows: list[Row], limits: Row)
     return plot.chart(keys)
 
 
-def _dots(plot: Plot, rows: Sequence[Row], key: str, shade: str, **style: Any) -> None:
-    def hover(row: Row) -> str:
+def _dots(plot: Plot, rows: Sequence[Values], key: str, shade: str, **style: Any) -> None:
+    def hover(row: Values) -> str:
         run = f"at {plural(row['epochs'], 'epoch')}" if "epochs" in row else f"on {plural(row['images'], 'image')}"
         return f"{row['label']}\n{percent(row['val_metric'])} {run}, {COSTS[key].write(row[key])} {COSTS[key].name}"
 

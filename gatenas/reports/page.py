@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -11,15 +12,19 @@ from gatenas.data.images import Images
 from gatenas.deploy.card import Card
 from gatenas.reports import curves, drawing, verdict
 from gatenas.reports.commands import commands
+from gatenas.reports.costs import costs_of
 from gatenas.reports.effects import effects
 from gatenas.reports.evidence import Evidence, examine
 from gatenas.reports.fronts import front_charts, screen_charts
 from gatenas.reports.glossary import glossary
 from gatenas.reports.subject import Subject, read_subject
 from gatenas.reports.templating import write_page
-from gatenas.runs.folder import Row
+from gatenas.runs.summary import JobRow, SearchSummary
 from gatenas.text import plural
 from gatenas.trainers.defaults import with_fitting_optimizer
+
+Content = dict[str, Any]
+"""The names that a template reads."""
 
 
 def write_report(
@@ -31,12 +36,11 @@ def write_report(
     `modules` are the user's own, for a model made with `gate`.
     """
     subject = read_subject(folder, images, modules)
-    summary, card, data = subject.summary, subject.card, subject.data
+    search, comparison, card, data = subject.search, subject.comparison, subject.card, subject.data
     labels = [card.architecture.label] if card else []
-    labels += [row["label"] for key in ("finalists", "arms", "jobs", "screen") for row in summary.get(key) or ()]
-    content = {
+    content: Content = {
         "subject": subject,
-        "summary": summary,
+        "summary": subject.summary or {"kind": "model"},
         "card": card,
         "data": data,
         "metric": subject.metric,
@@ -44,35 +48,39 @@ def write_report(
         "context": verdict.context(subject),
         "tiles": verdict.tiles(subject),
         "commands": commands(subject),
-        "costs_of": partial(verdict.costs_of, limits=subject.limits),
-        "glossary": glossary(labels, card.shape if card else summary["data"]["shape"]),
+        "costs_of": partial(costs_of, limits=subject.limits),
     }
-    if summary["kind"] == "search":
-        content |= _about_the_search(subject)
-    if summary["kind"] == "compare":
-        runs = {arm["name"]: arm["curves"] for arm in summary["arms"]}
+    if search:
+        labels += [row["label"] for row in search["finalists"]]
+        labels += [row["label"] for row in (*search["jobs"], *search.get("screen", ()))]
+        content |= _about_the_search(subject, search)
+    if comparison:
+        labels += [arm["label"] for arm in comparison["arms"]]
+        runs = {arm["name"]: arm["curves"] for arm in comparison["arms"]}
         content["learning"] = curves.learning_charts(runs, subject.metric, "Each seed's run", subject.count_of("val"))
-    return write_page(folder, "page.html", content | _about_the_model(subject, thumbnails))
+    content["glossary"] = glossary(labels, card.shape if card else data["shape"] if data else None)
+    if card:
+        content |= _about_the_model(subject, card, thumbnails)
+    return write_page(folder, "page.html", content)
 
 
-def _about_the_search(subject: Subject) -> Row:
-    summary, failures = subject.summary, defaultdict(list)
-    for job in summary["jobs"]:
+def _about_the_search(subject: Subject, search: SearchSummary) -> Content:
+    failures = defaultdict(list)
+    for job in search["jobs"]:
         if job["state"] == "failed":
             failures[job["reason"]].append(job)
     source = f"Short runs, each on up to {subject.count_of('val')}."
     return {
-        "screen_charts": screen_charts(summary, subject.metric),
-        "fronts": front_charts(summary, subject.metric, source),
-        "effects": effects(summary["jobs"]),
+        "screen_charts": screen_charts(search, subject.metric),
+        "fronts": front_charts(search, subject.metric, source),
+        "effects": effects(search["jobs"]),
         "trials_source": source,
         "failures": failures,
-    } | _about_the_gated_trial(subject)
+    } | _about_the_gated_trial(subject, search["gated"])
 
 
-def _about_the_gated_trial(subject: Subject) -> Row:
+def _about_the_gated_trial(subject: Subject, gated: JobRow | None) -> Content:
     """Return the gate of the best modular trial, unless the model has its own to show."""
-    gated = subject.summary["gated"]
     if not gated or (subject.card and len(subject.card.history.get("modules", ())) > 1):
         return {}
     if not (stored := subject.stored_job(gated["job"])):
@@ -83,14 +91,12 @@ def _about_the_gated_trial(subject: Subject) -> Row:
     return {"gated_chart": chart, "gated_removals": removals}
 
 
-def _about_the_model(subject: Subject, thumbnails: bool) -> Row:
-    card, model, metric = subject.card, subject.model, subject.metric
-    if card is None:
-        return {}
-    stored = subject.stored_job(final["job"]) if (final := subject.summary.get("final")) else None
-    evidence = examine(model, subject.images, stored and stored[1], thumbnails) if model and subject.images else None
+def _about_the_model(subject: Subject, card: Card, thumbnails: bool) -> Content:
+    model, metric, final = subject.model, subject.metric, subject.search["final"] if subject.search else None
+    last_pass = stored[1] if final and (stored := subject.stored_job(final["job"])) else None
+    evidence = examine(model, subject.images, last_pass, thumbnails) if model and subject.images else None
     spec, images = card.architecture, subject.count_of("val")
-    run = "The final training" if final else "The training before the prune" if subject.pruning else "This training"
+    run = "The final training" if final else "The training before pruning" if subject.pruning else "This training"
     content = _about_the_modules(subject, card, run) | {
         "learning": curves.learning_charts({spec.label: [card.history.get("curve", [])]}, metric, run, images),
         "recipe": with_fitting_optimizer(card.recipe, spec).to_dict(),  # format 1 stored Muon where AdamW ran
@@ -100,13 +106,13 @@ def _about_the_model(subject: Subject, thumbnails: bool) -> Row:
         calibration = evidence.calibration
         source = f"{subject.model_name}, on {plural(calibration['images'], 'validation image')}."
         content["reliability"] = curves.reliability_chart(calibration["bins"], source)
-    return content | _about_pruning(subject, evidence)
+    return content | _about_pruning(subject, card, evidence)
 
 
-def _about_the_modules(subject: Subject, card: Card, run: str) -> Row:
+def _about_the_modules(subject: Subject, card: Card, run: str) -> Content:
     """Return the drawing and each module's fate. A search's winner can lose modules before its final training."""
     curve, cuts, gate = card.history.get("curve", []), card.history.get("cuts", []), card.architecture.gate
-    winner = next((row for row in subject.summary.get("finalists", ()) if row["winner"]), None)
+    winner = next((row for row in subject.search["finalists"] if row["winner"]), None) if subject.search else None
     numbers, removals = [], []
     if winner and (stored := subject.stored_job(winner["jobs"][0])):
         job, earlier = stored
@@ -125,22 +131,20 @@ def _about_the_modules(subject: Subject, card: Card, run: str) -> Row:
     }
 
 
-def _about_pruning(subject: Subject, evidence: Evidence | None) -> Row:
+def _about_pruning(subject: Subject, card: Card, evidence: Evidence | None) -> Content:
     """Return what was measured of other cuts: by `prune` or the search, or else just now."""
-    assert subject.card
-    metric, charts, record, cut = subject.metric, [], subject.pruning, subject.cut
+    metric, record, cut, charts = subject.metric, subject.pruning, subject.cut, []
     source = f"Each cut before any fine-tuning, on {subject.count_of('val')}."
-    scored = subject.summary.get("pruning") and subject.summary["pruning"].get("images")
-    searched = "The search's cuts, before any fine-tuning" + (
-        f", on {plural(scored, 'validation image')}" if scored else ""
-    )
-    content: Row = {"cut": cut, "cut_source": source if record else f"{searched}."}
-    content["alpha_charts"] = curves.alpha_charts(cut, metric, content["cut_source"]) if cut else []
+    content: Content = {"cut": cut}
+    if cut:
+        images = f", on {plural(cut['images'], 'validation image')}" if cut.get("images") else ""
+        content["cut_source"] = source if record else f"The search's cuts, before any fine-tuning{images}."
+        content["alpha_charts"] = curves.alpha_charts(cut, metric, content["cut_source"])
     if evidence and evidence.cuts:
         record = evidence.cuts
-        source = f"{subject.model_name}, with no fine-tuning, on {plural(record['images'], 'validation image')}."
+        source = f"{subject.model_name}, with no fine-tuning, on {plural(evidence.cut_images, 'validation image')}."
     if record.get("tradeoff"):
-        charts.append(curves.tradeoff_chart(record["tradeoff"], subject.card.architecture.modules, metric, source))
+        charts.append(curves.tradeoff_chart(record["tradeoff"], card.architecture.modules, metric, source))
     if record.get("exits"):
         charts.append(curves.exit_chart(record["exits"], record.get("threshold"), metric, source))
     return content | {"module_charts": charts, "tradeoff": record.get("tradeoff"), "tradeoff_source": source}

@@ -41,10 +41,11 @@ class Result(dict[str, Any], Generic[Record]):
         console = Console(markup=False, highlight=False, emoji=False)
         if not console.is_terminal:
             console.width = 200
-        for position, part in enumerate(self._layout(self.to_dict())):
-            if position:
+        with console.capture() as drawn:
+            for part in self._layout(self.to_dict()):
+                console.print(part if isinstance(part, Table) else printable(part), soft_wrap=isinstance(part, str))
                 console.line()
-            console.print(part if isinstance(part, Table) else printable(part), soft_wrap=isinstance(part, str))
+        print("\n".join(line.rstrip() for line in drawn.get().rstrip().split("\n")))
 
     def _repr_html_(self) -> str:
         return "".join(

@@ -5,13 +5,12 @@ from pathlib import Path
 from gatenas.reports.glossary import glossary
 from gatenas.reports.layouts.survey import KEY_NAMES, conditions, findings, verdict_of
 from gatenas.reports.templating import write_page
-from gatenas.runs.folder import read_summary
+from gatenas.runs.summary import SurveySummary
 
 
-def write_survey_page(folder: Path) -> Path:
-    """Write the page from the folder's summary, and return its path."""
-    summary = read_summary(folder, ("survey",))
-    effects = [row | {"difference": row["effect"], "verdict": verdict_of(row)} for row in summary["effects"]]
+def write_survey_page(summary: SurveySummary) -> Path:
+    """Write the page into the survey's folder, and return its path."""
+    effects = [{**row, "difference": row["effect"], "verdict": verdict_of(row)} for row in summary["effects"]]
     content = {
         "heading": f"Survey on {summary['data']['name']}",
         "sentence": findings(summary),
@@ -20,6 +19,6 @@ def write_survey_page(folder: Path) -> Path:
         "effects": effects,
         "names": KEY_NAMES,
         "glossary": glossary((row["label"] for row in summary["jobs"]), summary["data"]["shape"]),
-        "reach": max(abs(row[end] or 0) for row in effects for end in ("low", "high")),
+        "reach": max(abs(end or 0) for row in summary["effects"] for end in (row["low"], row["high"])),
     }
-    return write_page(folder, "survey.html", content)
+    return write_page(Path(summary["path"]), "survey.html", content)

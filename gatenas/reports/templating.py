@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from gatenas import files, text
-from gatenas.reports.layouts.parts import milliseconds
+from gatenas.reports.costs import milliseconds
 from gatenas.runs.folder import REPORT
 
 _CONTENTS = "<!-- contents -->"

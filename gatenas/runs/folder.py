@@ -102,7 +102,7 @@ def top_configs(run: str | Path, n: int) -> list[Settings]:
         architecture = _pruned(row)
         recipe = row["recipe"]
         if final:  # its rate and batch suit only networks of its own kind
-            alike = _from_library(row) == _from_library(rows[0])
+            alike = outline(architecture).from_library == outline(rows[0]["architecture"]).from_library
             recipe = (final["recipe"] if alike else final["shared"]) | recipe
         recipe = {key: value for key, value in recipe.items() if key not in PRUNING_KEYS}
         searched = {key: value for key, value in row["recipe"].items() if key not in GATE_KEYS}
@@ -125,6 +125,7 @@ def _pruned(row: JobRow) -> Settings:
     return keys | {"modules": [keys["modules"][module] for module in sorted(strongest)]}
 
 
-def _from_library(row: JobRow) -> bool:
-    keys = row["architecture"]
-    return Architecture(trunk=keys.get("trunk") or keys["modules"][0]["trunk"]).from_library
+def outline(keys: Settings) -> Architecture:
+    """Return the first trunk of a stored architecture, with no blocks, since a block's plugin may not be loaded."""
+    first = keys if "trunk" in keys else keys["modules"][0]
+    return Architecture(trunk=first["trunk"], pretrained=first.get("pretrained", True))

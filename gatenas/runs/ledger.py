@@ -10,6 +10,7 @@ import safetensors
 from gatenas.errors import GatenasError
 from gatenas.files import write, write_json
 from gatenas.progress import say
+from gatenas.records import Settings
 from gatenas.runs.crashes import CrashGuard
 from gatenas.trainers.job import Checkpoint, Executor, Job, Outcome, Queue, Update
 
@@ -53,6 +54,14 @@ class Ledger:
             return None
         outcome.weights = self.weights(job.key)
         return None if job.keep_weights and not (outcome.weights or outcome.error) else outcome
+
+    def stored(self, key: str) -> tuple[Settings, Outcome] | None:
+        """Return a job's settings and its outcome without weights, unless the file is lost or damaged."""
+        try:
+            record = json.loads(self._path(key, "json").read_bytes())
+            return record["job"], Outcome(**record["outcome"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
     def checkpoint(self, job: Job) -> Checkpoint | None:
         """Return an unfinished job's last checkpoint."""

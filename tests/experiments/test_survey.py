@@ -66,17 +66,17 @@ def test_effects_are_recovered_and_idle_values_are_rarely_significant(design):
         wrong = rng.random((24, 1000)) > (accuracies + rng.normal(0, 0.01, 24))[:, None]
         found += design.effects(points, list(wrong.astype(int)), labels, "accuracy")
     for key, value in design.terms:
-        rows, true = [row for row in found if (row.key, row.value) == (key, value)], truth.get((key, value), 0)
-        assert np.mean([row.effect for row in rows]) == pytest.approx(true, abs=0.005)
-        assert np.mean([row.low <= true <= row.high for row in rows]) >= 0.92
-        assert not true or np.mean([row.low > 0 or row.high < 0 for row in rows]) >= 0.9
+        rows, true = [row for row in found if (row["key"], row["value"]) == (key, value)], truth.get((key, value), 0)
+        assert np.mean([row["effect"] for row in rows]) == pytest.approx(true, abs=0.005)
+        assert np.mean([row["low"] <= true <= row["high"] for row in rows]) >= 0.92
+        assert not true or np.mean([row["low"] > 0 or row["high"] < 0 for row in rows]) >= 0.9
 
 
 @pytest.mark.parametrize("trials", [0, 1, 5])
 def test_too_few_trials_give_no_effects(design, trials):
     points = list(itertools.islice(design.sequence(), trials))
     effects = design.effects(points, [[0, 1]] * trials, [0, 0], "accuracy")
-    assert {row.effect for row in effects if row.value != row.reference} == {None}
+    assert {row["effect"] for row in effects if row["value"] != row["reference"]} == {None}
 
 
 @pytest.mark.parametrize(

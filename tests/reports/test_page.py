@@ -198,7 +198,7 @@ def test_a_users_own_modules_are_reported_with_or_without_them(arrays, tmp_path,
     assert "on all 48 validation images" in words(write_report(tmp_path, modules=own), "confusion")
     page = write_report(tmp_path)
     assert "your own module" in words(page, "network")
-    assert "Hand them over from Python" in words(page, "confusion")
+    assert "from Python, as in" in words(page, "confusion")
 
 
 def test_thumbnails_can_be_left_out(altered, words):
@@ -234,11 +234,30 @@ def test_folders_of_format_1_are_reported_in_todays_words(tmp_path, words):
     assert "optimizer: adamw" in words(write_report(stored / "fine-tune"), "record")
 
 
+def test_an_audit_is_reported_again_with_or_without_its_images(photos, tmp_path):
+    data = shutil.copytree(photos, tmp_path / "photos")
+    page = Path(gatenas.audit(data, scratch=True, device="cpu", out=tmp_path / "audit")) / "report.html"
+    first = page.read_text()
+    assert "data:image" not in Path(gatenas.report(page.parent, thumbnails=False)).read_text()
+    assert "data:image" in first == Path(gatenas.report(page.parent)).read_text()
+    shutil.rmtree(data)
+    assert "copy.png" in Path(gatenas.report(page.parent)).read_text()
+
+
+def test_a_search_ends_with_one_screen(search, capsys):
+    gatenas.inspect(search).print()
+    lines = capsys.readouterr().out.splitlines()
+    assert sum(1 + len(line) // 100 for line in lines) <= 24
+    assert re.search(
+        r"Test accuracy .*MACs \(limit 200k\).* the baseline\. .*Next: +gatenas predict '", " ".join(lines)
+    )
+
+
 @pytest.mark.parametrize("summary", [None, "not json", "[]", '{"kind": "other", "format": 1}'])
 def test_other_folders_are_refused(tmp_path, summary):
     if summary:
         (tmp_path / "summary.json").write_text(summary)
-    with pytest.raises(GatenasError, match=r"is damaged|not of a search|no summary.json and no model.yaml"):
+    with pytest.raises(GatenasError, match=r"is damaged|not of a search|no summary.json"):
         write_report(tmp_path)
     assert not (tmp_path / "report.html").exists()
 

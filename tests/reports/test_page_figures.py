@@ -48,14 +48,27 @@ def test_effects_find_a_planted_gain_and_do_not_credit_size():
 def test_few_trials_give_their_scores_and_claim_no_effect(count):
     _, attention, _ = effects(trials := planted(count, gain=0.2))
     assert attention.contrasts == ()
-    assert attention.tried[0] == Tried("se", count // 2, max(trial["val_metric"] for trial in trials))
+    assert attention.tried[0] == Tried("se", count // 2, max(trial["val_metric"] for trial in trials), 1)
 
 
 def test_effects_ignore_longer_runs():
     longer = [
-        row | {"epochs": 9, "val_metric": 1.0} for row in planted(20, 0) if row["architecture"]["attention"] == "se"
+        row | {"phase": "promote", "epochs": 9, "val_metric": 1.0}
+        for row in planted(20, 0)
+        if row["architecture"]["attention"] == "se"
     ]
     assert effects(planted(40, 0) + longer) == effects(planted(40, 0))
+
+
+def test_trials_that_were_cut_short_count_and_their_length_is_allowed_for():
+    trials = planted(80, gain=0.02)
+    for k, row in enumerate(trials):
+        if row["architecture"]["attention"] == "se" and k % 8 != 1:
+            row |= {"epochs": 0.25, "val_metric": row["val_metric"] - 0.1}
+    (se,) = effects(trials)[1].contrasts
+    assert (se.trials, 0.01 < se.low < 0.02 < se.high < 0.03) == (40, True)
+    slow = trial(1e6, 0.4, epochs=0.1, attention="dams")
+    assert Tried("dams", 1, 0.4, 0.1) in effects([trial(1e6, 0.5), trial(2e6, 0.6), slow])[1].tried
 
 
 def test_a_choice_that_always_comes_with_one_size_is_not_judged():
@@ -97,7 +110,7 @@ def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
 def test_many_classes_are_named_by_their_worst_confusions():
     entries = [[k, k, 10] for k in range(10_000)] + [[20 + k, 100 + k, 1] for k in range(40)] + [[150, 7, 30]]
     confusion = Confusion(10_000, entries)
-    assert confusion.pairs()[0] == {"actual": 150, "called": 7, "count": 30, "share": 0.75}
+    assert confusion.pairs()[0] == (150, 7, 30, 0.75)
     assert confusion.named()[:4] == [150, 7, 20, 100]
     assert len(confusion.named()) == NAMED_CLASSES
 

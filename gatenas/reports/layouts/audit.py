@@ -1,24 +1,31 @@
 """An audit."""
 
-from pathlib import Path
+from __future__ import annotations
 
-from gatenas.reports.layouts.parts import Parts, Values
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gatenas.reports.layouts.parts import Parts, Values, report_line
 from gatenas.reports.tables import Table
 from gatenas.text import plural
+
+if TYPE_CHECKING:
+    from gatenas.experiments.audit import AuditSummary, Copy
 
 CSV = "audit.csv"
 SHOWN_ROWS = 10
 COLUMNS = ("finding", "path", "split", "label", "suggested", "score", "likely", "set", "reason")
 
 
-def likely(rows: list[Values]) -> list[Values]:
+def likely(rows: Sequence[Values]) -> list[Values]:
     """The suspects or outliers that pass their threshold."""
     return [row for row in rows if row["likely"]]
 
 
-def verdict(result: Values) -> str:
+def verdict(result: AuditSummary) -> str:
     """What was found, in a sentence."""
-    counts = {
+    counts: dict[tuple[str, str], Sequence[Values]] = {
         ("picture", " in more than one split"): result["leaks"],
         ("picture", " under more than one label"): result["conflicts"],
         ("likely wrong label", ""): likely(result["suspects"]),
@@ -30,7 +37,7 @@ def verdict(result: Values) -> str:
     return f"Found {listed} in {result['images']:,} images."
 
 
-def method(result: Values) -> str:
+def method(result: AuditSummary) -> str:
     """How far the check of the labels can be trusted."""
     sentences = []
     if result["agreement"] is not None:
@@ -45,12 +52,12 @@ def method(result: Values) -> str:
     return " ".join(sentences)
 
 
-def other_copies(result: Values) -> list[list[Values]]:
+def other_copies(result: AuditSummary) -> list[list[Copy]]:
     """The sets of copies that have one split and one label."""
     return [same for same in result["copies"] if len({(row["split"], row["label"]) for row in same}) == 1]
 
 
-def short_path(result: Values, path: str) -> str:
+def short_path(result: AuditSummary, path: str) -> str:
     """A path as seen from the data's own folder. A file unpacked from an archive is named by its place in that."""
     parts, source = Path(path).parts, Path(result["data"]["source"] or "")
     if source.name in parts and source.is_file():
@@ -58,19 +65,19 @@ def short_path(result: Values, path: str) -> str:
     return str(Path(path).relative_to(root)) if (root := _root(result)) and Path(path).is_relative_to(root) else path
 
 
-def _root(result: Values) -> Path | None:
+def _root(result: AuditSummary) -> Path | None:
     source = Path(result["data"]["source"] or "")
     if not source.is_absolute() or source.suffix == ".npz":
         return None
     return source.parent if source.is_file() else source
 
 
-def paths_note(result: Values) -> str:
+def paths_note(result: AuditSummary) -> str:
     """Where the short paths start."""
     return f"Paths are under {root}." if (root := _root(result)) else ""
 
 
-def findings_table(result: Values) -> Table:
+def findings_table(result: AuditSummary) -> Table:
     """Every finding, as in `audit.csv`. The images of one picture share a `set`."""
     numbers = {paths[0]: number for number, paths in enumerate(result["twins"], 1)}
     sets = {"leak": result["leaks"], "conflict": result["conflicts"], "copy": other_copies(result)}
@@ -80,24 +87,28 @@ def findings_table(result: Values) -> Table:
         for same in found
         for row in same
     ]
-    singles = {"suspect": result["suspects"], "outlier": result["outliers"], "unreadable": result["skipped"]}
+    singles: dict[str, Sequence[Values]] = {
+        "suspect": result["suspects"],
+        "outlier": result["outliers"],
+        "unreadable": result["skipped"],
+    }
     rows += [{**row, "finding": finding} for finding, found in singles.items() for row in found]
     return Table(COLUMNS, [[row.get(column) for column in COLUMNS] for row in rows])
 
 
-def audit(result: Values) -> Parts:
+def audit(result: AuditSummary) -> Parts:
     """The worst of each kind of finding."""
 
-    def section(title: str, columns: tuple[str, ...], rows: list[Values]) -> Parts:
+    def section(title: str, columns: tuple[str, ...], rows: Sequence[Values]) -> Parts:
         if rows:
             yield f"{title}{f' ({SHOWN_ROWS} of {len(rows):,} rows)' if rows[SHOWN_ROWS:] else ''}:"
             cells = [{**row, "path": short_path(result, row["path"])} for row in rows[:SHOWN_ROWS]]
             yield Table([name.capitalize() for name in columns], [[row[name] for name in columns] for row in cells])
 
-    def flat(sets: list[list[Values]]) -> list[Values]:
+    def flat(sets: list[list[Copy]]) -> list[Values]:
         return [{**row, "picture": number} for number, same in enumerate(sets, 1) for row in same]
 
-    def scored(rows: list[Values], form: str) -> list[Values]:
+    def scored(rows: Sequence[Values], form: str) -> list[Values]:
         return [{**row, "score": format(row["score"], form)} for row in likely(rows)]
 
     image = ("path", "split", "label")
@@ -110,4 +121,4 @@ def audit(result: Values) -> Parts:
     milder = [plural(n, noun) for n, noun in ((doubtful, "doubtful label"), (repeats, "repeated picture")) if n]
     also = f"The report and the CSV also have {' and '.join(milder)}." if milder else ""
     yield "\n".join(filter(None, [verdict(result), method(result), also, paths_note(result)]))
-    yield f"Report: {Path(result['path']) / 'report.html'}\nCSV:    {Path(result['path']) / CSV}"
+    yield f"{report_line(result['path'])}\nCSV:    {Path(result['path']) / CSV}"

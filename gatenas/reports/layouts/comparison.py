@@ -1,9 +1,10 @@
 """A comparison."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
-from gatenas.reports.layouts.parts import Parts, Values
+from gatenas.reports.layouts.parts import Parts, Values, report_line
 from gatenas.reports.tables import Table
+from gatenas.runs.summary import Arm, ComparisonSummary
 from gatenas.text import count, duration, plural
 
 
@@ -26,13 +27,14 @@ def margin_sentence(margin: Values, ours: str, theirs: str, split: str = "valida
     return f"{result}: {verdict} ({'; '.join(notes)})."
 
 
-def comparison_table(result: Values, raw: bool = False) -> Table:
+def comparison_table(result: ComparisonSummary, raw: bool = False) -> Table:
     """A comparison. With `raw`, every figure has a column of its own and is not rounded."""
-    splits = {"val": "Validation", "test": "Test"} if result["arms"][0]["test"] else {"val": "Validation"}
+    arms: Sequence[Values] = result["arms"]
+    splits = {"val": "Validation", "test": "Test"} if arms[0]["test"] else {"val": "Validation"}
     if raw:
         figures = [(split, key) for split in splits for key in ("mean", "std", "difference", "low", "high")]
         plain = ("name", "params", "macs", "seconds")
-        rows = [[*(arm[key] for key in plain), *(arm[split][key] for split, key in figures)] for arm in result["arms"]]
+        rows = [[*(arm[key] for key in plain), *(arm[split][key] for split, key in figures)] for arm in arms]
         return Table([*plain, *map("_".join, figures)], rows)
 
     def cells(scores: Values) -> list[str]:
@@ -50,12 +52,12 @@ def comparison_table(result: Values, raw: bool = False) -> Table:
             count(arm["macs"]),
             duration(arm["seconds"]),
         ]
-        for arm in result["arms"]
+        for arm in arms
     ]
-    return Table(["Arm", *headers, "Params", "MACs", "Time"], rows)
+    return Table(["Arm", *headers, "Parameters", "MACs", "Time"], rows)
 
 
-def comparison(result: Values) -> Parts:
+def comparison(result: ComparisonSummary) -> Parts:
     """A comparison, and what it shows."""
     yield comparison_table(result)
     metric, seeds = result["metric"].replace("_", " "), len(result["seeds"])
@@ -68,15 +70,15 @@ def comparison(result: Values) -> Parts:
         if len({arm["label"] for arm in result["arms"]}) == 1:
             lines.append("The baseline won this search, so this compares two trainings of one network.")
     yield "\n".join(lines + [arm["words"] for arm in with_sentences(result)["arms"][1:]])
-    yield f"Report: {Path(result['path']) / 'report.html'}"
+    yield report_line(result["path"])
 
 
-def with_sentences(summary: Values) -> Values:
+def with_sentences(summary: ComparisonSummary) -> ComparisonSummary:
     """Return a comparison's summary with each arm's `words`."""
     return {**summary, "arms": [arm | {"words": _arm_sentence(arm, summary)} for arm in summary["arms"]]}
 
 
-def _arm_sentence(arm: Values, summary: Values) -> str:
+def _arm_sentence(arm: Arm, summary: ComparisonSummary) -> str:
     """A search chose its winner on the validation images, so that one is judged on the test images."""
     first, run = summary["arms"][0], summary.get("run")
     name, reference = (f"The {arm['name']}", f"the {first['name']}") if run else (arm["name"], first["name"])
@@ -90,6 +92,8 @@ def _arm_sentence(arm: Values, summary: Values) -> str:
     if scores["difference"] is None:
         return f"{name} and {reference} did not both finish on any seed."
     sentence = margin_sentence(scores, name, reference, split)
-    if scores["low"] is None or not scores["low"] <= 0 <= scores["high"]:
+    if scores["low"] is None or scores["high"] is None or not scores["low"] <= 0 <= scores["high"]:
         return sentence
-    return f"{sentence} It would take a difference of about {100 * min(scores['detectable'], 1):.1f} points."
+    return (
+        f"{sentence} A gap of about {100 * min(scores['detectable'] or 0, 1):.1f} points would have been significant."
+    )

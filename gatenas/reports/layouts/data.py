@@ -16,24 +16,24 @@ def evaluation(result: Values) -> Parts:
     shown = result["per_class"] if len(result["per_class"]) <= MOST_CLASSES else worst
     rows = [*shown, {"class": "mean of classes", "support": result["images"], **result["macro"]}]
     cells = [(row["class"], row["support"], *(f"{row[key]:.3f}" for key in PER_CLASS)) for row in rows]
-    yield Table(("Class", "Images", "Precision", "Sensitivity", "Specificity", "F1", "MCC"), cells)
+    yield Table(("Class", "Images", "Precision", "Recall", "Specificity", "F1", "MCC"), cells)
     if shown is worst:
         yield f"Those are the {MOST_CLASSES} weakest classes. --json has them all, and what they are confused with."
     else:
         names = result["classes"]
         matrix = [(f"{k}: {name}", *row) for k, (name, row) in enumerate(zip(names, result["confusion"], strict=True))]
         yield Table(("True \\ predicted", *map(str, range(len(names)))), matrix)
-    images = plural(result["images"], "image")
+    images, mean, worst_case = plural(result["images"], "image"), count(result["mean_macs"]), count(result["macs"])
     yield facts_table(
         {
             "Scored on": _scored_on(result),
             "Accuracy": f"{with_interval(result['accuracy'], result['interval'])} on {images}",
-            "With twins": result["twins"]
+            "  with duplicates": result["twins"]
             and f"{percent(result['accuracy_with_twins'])}, counting {plural(result['twins'], 'image')} with a copy "
             "in training",
-            "Balanced": with_interval(result["balanced_accuracy"], result["balanced_interval"]),
-            "Top-5": percent(result["top5"]),
-            "MACs": f"{count(result['mean_macs'])} on average, {count(result['macs'])} at worst",
+            "Balanced accuracy": with_interval(result["balanced_accuracy"], result["balanced_interval"]),
+            "Top-5 accuracy": with_interval(result["top5"], None),
+            "MACs": f"{mean} on average, {worst_case} at worst" if mean != worst_case else mean,
         }
     )
 
@@ -63,7 +63,7 @@ def data(result: Values) -> Parts:
         {
             "Sizes": key_list({name: f"{height} x {width}" for name, (height, width) in result["sizes"].items()}),
             "Model input": " x ".join(map(str, result["shape"])),
-            "Levels": result["levels"] and "{:g} to {:g} become black to white".format(*result["levels"]),
+            "Pixel values": result["levels"] and "{:g}..{:g} are scaled to 0..255".format(*result["levels"]),
             "Imbalance": f"{result['imbalance']:.3g} to 1",
             "Duplicates": key_list({key.replace("_", " "): n for key, n in result["duplicates"].items() if n})
             or "none",

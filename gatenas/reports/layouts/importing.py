@@ -2,14 +2,15 @@
 
 import shlex
 
+from gatenas.records import ModelSummary
 from gatenas.reports.layouts.networks import model
-from gatenas.reports.layouts.parts import Parts, Values, facts_table
+from gatenas.reports.layouts.parts import Parts, facts_table
 
 MOST_NAMED = 10
 SPLIT_WORDS = {"val": "validation", "test": "test"}
 
 
-def imported(result: Values) -> Parts:
+def imported(result: ModelSummary) -> Parts:
     """An imported model, after how it reads its images and what its figures rest on."""
     record, classes = result["imported"], result["imported"]["classes"]
     size = " x ".join(map(str, record["size"]))
@@ -19,7 +20,8 @@ def imported(result: Values) -> Parts:
         "classes": ", ".join(classes[:MOST_NAMED])
         + f" and {len(classes) - MOST_NAMED:,} more" * (len(classes) > MOST_NAMED),
         "size": f"{frame}, {record['interpolation']}" + (f", then to {inside} px in the network" if inside else ""),
-        **{key: ", ".join(f"{value:.4g}" for value in record[key]) for key in ("mean", "std")},
+        "mean": ", ".join(f"{value:.4g}" for value in record["mean"]),
+        "std": ", ".join(f"{value:.4g}" for value in record["std"]),
     }
     yield facts_table(
         {

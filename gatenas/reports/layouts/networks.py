@@ -1,21 +1,26 @@
 """Architectures and trained models."""
 
+import shlex
+
+from gatenas.records import LatencySource, ModelSummary
 from gatenas.reports.layouts.parts import Parts, Values, facts_table, key_list, layer_table, model_facts, module_table
 from gatenas.reports.tables import Table
 
 
-def model(result: Values) -> Parts:
+def model(result: ModelSummary, latency: LatencySource | None = None) -> Parts:
     """A trained model."""
-    yield from layer_table(result)
+    if "layers" in result:
+        yield layer_table(result["layers"])
     if len(result.get("modules", ())) > 1:
         yield module_table(result["modules"])
-    yield model_facts(result)
-    yield f"Model: {result['path']}"
+    yield model_facts(result, latency)
+    if path := result["path"]:
+        yield f"Model: {path}\nNext:  gatenas predict {shlex.quote(path)} IMAGE    # or evaluate, export, prune, report"
 
 
 def architecture(result: Values) -> Parts:
     """An untrained network."""
-    yield from layer_table(result)
+    yield layer_table(result["layers"])
     yield facts_table(
         {
             "Network": key_list(result["architecture"]),

@@ -2,17 +2,19 @@
 
 from collections import Counter
 
+from gatenas.records import AlphaRow, CutRecord, ModelSummary, ModulesRow
+from gatenas.reports.costs import milliseconds, runtime_name
 from gatenas.reports.layouts.networks import model
-from gatenas.reports.layouts.parts import Parts, Values, module_table, runtime_name
+from gatenas.reports.layouts.parts import Parts, module_table
 from gatenas.reports.tables import Table
 from gatenas.text import count, percent, plural
 
 COST_NAMES = {"params": "parameters", "macs": "MACs", "latency": "latency", "ram": "RAM"}
-MOST_ROWS = 30
+MOST_ROWS = 8
 FIGURES = ("Validation", "Parameters", "MACs", "Latency")
 
 
-def pruned(result: Values) -> Parts:
+def pruned(result: ModelSummary) -> Parts:
     """A prune, with the whole trade-off."""
     record = result["pruning"]
     notes = []
@@ -22,7 +24,9 @@ def pruned(result: Values) -> Parts:
         yield Table(("Kept", "Alpha", *FIGURES), rows)
     if cut := record.get("cut"):
         yield from _cut(cut)
-        notes.append(f"Scores are for {COST_NAMES[cut['cost']]}. Validation in the table is before any recovery.")
+        notes.append(
+            f"Units and channels were scored against {COST_NAMES[cut['cost']]}. The table is before fine-tuning."
+        )
     if record["tradeoff"] or cut:
         notes.append(f"Latency: {runtime_name(record['latency'])}.")
     yield "\n".join([*notes, record["words"]])
@@ -30,8 +34,8 @@ def pruned(result: Values) -> Parts:
         yield from model(result)
 
 
-def _figures(row: Values) -> tuple[str, ...]:
-    latency = "-" if row["latency_ms"] is None else f"{row['latency_ms']:.2f} ms"
+def _figures(row: AlphaRow | ModulesRow) -> tuple[str, ...]:
+    latency = milliseconds(timed) if (timed := row.get("latency_ms")) else "-"
     return percent(row["val_metric"]), count(row["params"]), count(row["macs"]), latency
 
 
@@ -40,7 +44,7 @@ def _short(path: str, several: bool) -> str:
     return path if several else path.removeprefix("branches.0.")
 
 
-def _cut(cut: Values) -> Parts:
+def _cut(cut: CutRecord) -> Parts:
     several = any(not part["path"].startswith("branches.0.") for part in cut["parts"])
     gone = [part for part in cut["parts"] if part["after"] < part["before"]]
     shown = sorted(gone, key=lambda part: part["after"] / part["before"])[:MOST_ROWS]
@@ -58,8 +62,8 @@ def _cut(cut: Values) -> Parts:
         yield Table(("Layer or unit", "Cut"), rows)
     if whole := cut["left_whole"]:
         first = {cause: _short(path, several) for path, cause in reversed(whole.items())}
-        causes = [f"{plural(n, 'layer')} by `{c}`, as {first[c]}" for c, n in Counter(whole.values()).items()]
-        yield f"Left whole, since they cannot be cut safely: {'; '.join(causes)}."
+        causes = [f"{plural(n, 'layer')} used by `{c}`, such as {first[c]}" for c, n in Counter(whole.values()).items()]
+        yield f"Not pruned, since it could not be done safely: {'; '.join(causes)}."
     curve = [
         (f"{r['alpha']:.2g}", r["units"], r["channels"], f"{r['image_size']} px", *_figures(r), "chosen" * r["chosen"])
         for r in cut["curve"]

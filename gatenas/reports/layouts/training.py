@@ -1,26 +1,27 @@
 """What `train` made."""
 
+from gatenas.records import ClassScore, ContinuedRecord, ModelSummary
 from gatenas.reports.layouts.comparison import margin_sentence
 from gatenas.reports.layouts.networks import model
-from gatenas.reports.layouts.parts import Parts, Values
+from gatenas.reports.layouts.parts import Parts
 from gatenas.reports.tables import Table
 from gatenas.text import percent
 
 MOST_ROWS = 30
 
 
-def trained(result: Values) -> Parts:
-    """A trained model, after its comparison with the model that it went on from, if any."""
+def trained(result: ModelSummary) -> Parts:
+    """A trained model, after its comparison with the model that it was fine-tuned from, if any."""
     if continued := result.get("continued"):
         yield from _against_previous(continued)
     yield from model(result)
 
 
-def _change(row: Values) -> float | None:
+def _change(row: ClassScore) -> float | None:
     return None if row["before"] is None or row["after"] is None else 100 * (row["after"] - row["before"])
 
 
-def _against_previous(continued: Values) -> Parts:
+def _against_previous(continued: ContinuedRecord) -> Parts:
     rows, added, lines = continued["classes"], set(continued["added"]), []
     if len(rows) > MOST_ROWS:
         lines.append(f"Of {len(rows)} classes, these are the new ones and those that lost most. --json has them all.")
