@@ -22,7 +22,7 @@ from gatenas.reports.layouts.networks import preset_list as preset_list_layout
 from gatenas.reports.layouts.search import search as search_layout
 from gatenas.reports.layouts.survey import survey as survey_layout
 from gatenas.reports.live import live_view
-from gatenas.reports.results import Result
+from gatenas.reports.results import Layout, Result
 from gatenas.space.presets import find_preset, presets
 
 if TYPE_CHECKING:
@@ -31,7 +31,12 @@ if TYPE_CHECKING:
     from gatenas.data.images import Images
 
 MOST_CLASSES = 100_000
-RUN_LAYOUTS = {"search": search_layout, "audit": audit_layout, "compare": comparison_layout, "survey": survey_layout}
+RUN_LAYOUTS: dict[str, Layout[Any]] = {
+    "search": search_layout,
+    "audit": audit_layout,
+    "compare": comparison_layout,
+    "survey": survey_layout,
+}
 _TWIN_KEYS = ("path", "label", "split", "leaked")
 
 

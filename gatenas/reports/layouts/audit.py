@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,7 @@ def likely(rows: Sequence[Values]) -> list[Values]:
 
 def verdict(result: AuditSummary) -> str:
     """What was found, in a sentence."""
-    counts: dict[tuple[str, str], Sequence[Values]] = {
+    counts: dict[tuple[str, str], Sized] = {
         ("picture", " in more than one split"): result["leaks"],
         ("picture", " under more than one label"): result["conflicts"],
         ("likely wrong label", ""): likely(result["suspects"]),
