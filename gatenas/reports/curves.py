@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from gatenas.records import CurvePoint, CutRecord, ExitRow, ModuleRemoval, ModulesRow
 from gatenas.reports.costs import COSTS
 from gatenas.reports.layouts.parts import Values
-from gatenas.reports.plots import ALERT, GOLD, MUTED, Chart, Key, Plot, as_percent, colour, plain
+from gatenas.reports.plots import ALERT, GOLD, MUTED, Chart, Key, Plot, as_number, as_percent, colour
 from gatenas.text import count, percent, plural
 
 Curve = Sequence[CurvePoint]
@@ -14,11 +14,11 @@ Curve = Sequence[CurvePoint]
 def learning_charts(runs: Mapping[str, Sequence[Curve]], metric: str, run: str, images: str) -> list[Chart]:
     """Return the loss and the validation metric over training, for named groups of runs. One point is no curve."""
     keys = [Key(name, colour(index)) for index, name in enumerate(runs)] if len(runs) > 1 else []
-    loss = Plot("Training loss", f"{run}, on its training batches.", "epoch", write_y=plain)
+    loss = Plot("Training loss", f"{run}, on its training batches.", "epoch", write_y=as_number)
     score = Plot(f"Validation {metric}", f"{run}, on {images}.", "epoch")
     for index, (name, curves) in enumerate(runs.items()):
         for curve in curves:
-            for plot, key, write in ((loss, "loss", plain), (score, "val_metric", percent)):
+            for plot, key, write in ((loss, "loss", as_number), (score, "val_metric", percent)):
                 known: list[Values] = [point for point in curve if point.get(key) is not None]
                 epochs, values = [point["epoch"] for point in known], [point[key] for point in known]
                 hovers = [f"{name}\n{write(y)} at epoch {x:g}" for x, y in zip(epochs, values, strict=True)]
@@ -93,7 +93,7 @@ def alpha_charts(cut: CutRecord, metric: str, source: str) -> list[Chart]:
             plot = Plot(f"Validation {metric} against {cost.name}", source, cost.name, cost.write)
             charts.append(_path(plot, rows, key, "val_metric", hovers, chosen))
         else:
-            plot = Plot(f"{cost.heading} as alpha rises", source, "alpha", plain, cost.write)
+            plot = Plot(f"{cost.heading} as alpha rises", source, "alpha", as_number, cost.write)
             charts.append(_path(plot, rows, "alpha", key, hovers, chosen))
     return charts
 

@@ -25,7 +25,7 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def plain(value: float) -> str:
+def as_number(value: float) -> str:
     """Write a tick as a bare number."""
     return f"{value:g}"
 
@@ -58,7 +58,9 @@ class Chart:
 class Plot:
     """A chart being drawn."""
 
-    def __init__(self, title: str, source: str, x: str, write_x: Format = plain, write_y: Format = as_percent) -> None:
+    def __init__(
+        self, title: str, source: str, x: str, write_x: Format = as_number, write_y: Format = as_percent
+    ) -> None:
         self.title, self.source, self.write_x = title, source, write_x
         self.hovers: list[str] = []
         self.has_line = False

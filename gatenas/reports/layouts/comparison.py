@@ -33,9 +33,9 @@ def comparison_table(result: ComparisonSummary, raw: bool = False) -> Table:
     splits = {"val": "Validation", "test": "Test"} if arms[0]["test"] else {"val": "Validation"}
     if raw:
         figures = [(split, key) for split in splits for key in ("mean", "std", "difference", "low", "high")]
-        plain = ("name", "params", "macs", "seconds")
-        rows = [[*(arm[key] for key in plain), *(arm[split][key] for split, key in figures)] for arm in arms]
-        return Table([*plain, *map("_".join, figures)], rows)
+        columns = ("name", "params", "macs", "seconds")
+        rows = [[*(arm[key] for key in columns), *(arm[split][key] for split, key in figures)] for arm in arms]
+        return Table([*columns, *map("_".join, figures)], rows)
 
     def cells(scores: Values) -> list[str]:
         spread = "" if scores["std"] is None else f" ± {100 * scores['std']:.2f}"
