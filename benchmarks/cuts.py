@@ -29,7 +29,7 @@ from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input, collect_votes, score
 from gatenas.deploy.provenance import own_images
 from gatenas.gates import norms
-from gatenas.gates.networks import cut_to_limit, sample, side_of
+from gatenas.gates.networks import cut_to_limit, image_side, scoring_batches
 from gatenas.hardware import cores, processor
 from gatenas.pruning.journal import Journal
 from gatenas.pruning.options import PruneOptions
@@ -76,7 +76,7 @@ class Bench:
             "ms": min(METER.latency_ms(network) for _ in range(2)),
         }
         took = "" if seconds is None else f", {seconds:.0f} s"
-        figures = f"{cost.macs:,} MACs, {cost.params:,} parameters, {side_of(network)} px{took}"
+        figures = f"{cost.macs:,} MACs, {cost.params:,} parameters, {image_side(network)} px{took}"
         print(f"{name:<32}{row['accuracy']:6.2f}%  {row['ms']:.2f} ms, {figures}", flush=True)
         return row
 
@@ -119,7 +119,9 @@ class Bench:
         if best is None:
             raise LookupError
         best.zero_grad()
-        norms.update_batch_norms(best, sample(self.images.train, side_of(best) ** 2, torch.device("cpu"))[1])
+        norms.update_batch_norms(
+            best, scoring_batches(self.images.train, image_side(best) ** 2, torch.device("cpu"))[1]
+        )
         return best
 
     def best_torch_pruning(self, macs: int) -> list[str]:
@@ -144,11 +146,11 @@ class Bench:
 
     def smaller_image(self, latency_ms: float) -> Network:
         """Return the whole network at the largest image within a latency."""
-        network, side = copy.deepcopy(self.network), side_of(self.network)
+        network, side = copy.deepcopy(self.network), image_side(self.network)
         while (found := METER.latency_ms(network)) > latency_ms and side > 16:
             side -= 4 * max(1, int(side * (1 - (latency_ms / found) ** 0.5) / 4))
             network.spec = network.spec.changed(image_size=side)
-        norms.reparametrize_batch_norms(network, sample(self.images.train, side**2, torch.device("cpu"))[1])
+        norms.reparametrize_batch_norms(network, scoring_batches(self.images.train, side**2, torch.device("cpu"))[1])
         return network
 
 

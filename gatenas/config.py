@@ -12,6 +12,7 @@ from gatenas.data.options import DataOptions
 from gatenas.deploy.card import CARD, Card, model_folder
 from gatenas.errors import GatenasError, suggest
 from gatenas.files import parse_yaml, read_yaml
+from gatenas.records import Settings
 from gatenas.schema import Schema, Word
 from gatenas.space.choices import Space
 from gatenas.space.limits import Limits
@@ -41,13 +42,13 @@ class Config(Schema):
 
     architecture: Architecture = Field(default_factory=Architecture)
     recipe: Recipe = Field(default_factory=Recipe)
-    space: dict[str, Any] = Field(default_factory=dict)
+    space: Settings = Field(default_factory=dict)
     search: SearchOptions = Field(default_factory=SearchOptions)
     data: DataOptions = Field(default_factory=DataOptions)
     seed: int = Field(0, ge=0, lt=2**31)
 
 
-def _merge(base: dict[str, Any], changes: Mapping[Any, Any]) -> dict[str, Any]:
+def _merge(base: Settings, changes: Mapping[Any, Any]) -> Settings:
     merged = dict(base)
     for name, value in changes.items():
         key = str(name).strip().lower()
@@ -62,7 +63,7 @@ def _merge(base: dict[str, Any], changes: Mapping[Any, Any]) -> dict[str, Any]:
     return merged
 
 
-def _merge_section(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def _merge_section(base: Settings, changes: Settings) -> Settings:
     """Override some keys, in each entry of an earlier list of modules too."""
 
     def overridden(entry: Any) -> Any:
@@ -78,7 +79,7 @@ def _keys(section: str) -> list[str]:
     return list(type(getattr(Config(), section)).model_fields)
 
 
-def _nested(overrides: Overrides) -> list[dict[str, Any]]:
+def _nested(overrides: Overrides) -> list[Settings]:
     """Turn `a.b=1` or `{"a.b": 1}` into `{"a": {"b": 1}}`."""
     if not isinstance(overrides, Mapping):
         texts = [overrides] if isinstance(overrides, str) else overrides
@@ -90,7 +91,7 @@ def _nested(overrides: Overrides) -> list[dict[str, Any]]:
     return [{path[0]: {path[1]: value} if path[1:] else value} for path, value in paths]
 
 
-def _architecture_source(arch: ArchSource) -> dict[str, Any]:
+def _architecture_source(arch: ArchSource) -> Settings:
     if isinstance(arch, Architecture):
         return {"architecture": arch.to_dict()}
     if isinstance(arch, str) and (preset := find_preset(arch)):
@@ -124,7 +125,7 @@ def gather(
     if config is not None:
         layers.append(dict(config) if isinstance(config, Mapping) else read_yaml(Path(config)))
     layers += _nested(overrides) + _nested({key: value for key, value in (flags or {}).items() if value is not None})
-    values: dict[str, Any] = {}
+    values: Settings = {}
     for layer in layers:
         values = _merge(values, layer)
     settings = Config.parse(values)

@@ -13,6 +13,7 @@ from gatenas.api import inputs
 from gatenas.api.inputs import Location
 from gatenas.config import ConfigSource, Overrides, gather
 from gatenas.errors import GatenasError
+from gatenas.records import ModelSummary
 from gatenas.reports.layouts.importing import imported as imported_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
@@ -44,7 +45,7 @@ def import_model(
     device: str | None = None,
     eager: bool = False,
     out: Location | None = None,
-) -> Result:
+) -> Result[ModelSummary]:
     """Make a model folder from the checkpoint of a `timm:NAME` or `torchvision:NAME` classifier, and score it on DATA.
 
     Nothing is trained. `classes` is the order of the checkpoint's outputs: names, a `class_to_idx`, or a file of
@@ -73,7 +74,8 @@ def import_model(
     folder = inputs.output_folder(out, f"{images.name}-{file.stem}", "import", identity(model))
     with claim(folder, "import", identity(model)):
         model.save(folder)
-    return Result(model.summary() | {key: model.card.history[key] for key in ("modules", "imported")}, imported_layout)
+    history = model.card.history
+    return Result(model.summary() | {"modules": history["modules"], "imported": history["imported"]}, imported_layout)
 
 
 def _class_order(classes: Classes) -> list[str] | None:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from gatenas.data.images import Images
 
-MOST_CLASSES = 100_000
+MAX_CLASSES = 100_000
 RUN_LAYOUTS: dict[str, Layout[Any]] = {
     "search": search_layout,
     "audit": audit_layout,
@@ -70,10 +70,10 @@ def inspect(
         return Result(summary, RUN_LAYOUTS[summary["kind"]])
     if hasattr(target, "card") or (path and (path / CARD).is_file()):
         model = inputs.open_model(target, modules)
-        from gatenas.space.cost import trace
+        from gatenas.space.cost import profile
 
-        details = {"classes": list(model.card.classes), "layers": trace(model.network)[1]}
-        return Result(model.summary() | details, model_layout)
+        layers = profile(model.network)[1]
+        return Result(model.summary() | {"classes": list(model.card.classes), "layers": layers}, model_layout)
     preset = find_preset(target) if isinstance(target, str) and not Path(target).exists() else None
     if preset or target is None or (path and path.suffix.lower() in (".yaml", ".yml")):
         size, usual = (preset.native_size, preset.classes) if preset else (32, 10)
@@ -103,14 +103,14 @@ def _data(images: Images, csv: Location | None) -> Result:
 
 
 def _architecture(settings: Config, size: int, classes: int) -> Result:
-    if not 2 <= classes <= MOST_CLASSES:
-        raise GatenasError(f"--classes must be from 2 to {MOST_CLASSES:,}, not {classes}.")
+    if not 2 <= classes <= MAX_CLASSES:
+        raise GatenasError(f"--classes must be from 2 to {MAX_CLASSES:,}, not {classes}.")
     from gatenas.accel.device import seeded
-    from gatenas.space.cost import trace
+    from gatenas.space.cost import profile
     from gatenas.space.network import build
 
     spec, (height, width) = settings.architecture, settings.data.size or (size, size)
     with seeded(0):
-        cost, layers = trace(build(spec, (3, height, width), classes))
+        cost, layers = profile(build(spec, (3, height, width), classes))
     facts = {"architecture": spec.to_dict(), "params": cost.params, "macs": cost.macs}
     return Result(facts | {"shape": [3, height, width], "classes": classes, "layers": layers}, architecture_layout)

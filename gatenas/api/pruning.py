@@ -14,6 +14,7 @@ from gatenas.api import inputs
 from gatenas.api.inputs import Location
 from gatenas.errors import GatenasError
 from gatenas.pruning.options import PruneOptions
+from gatenas.records import ModelSummary
 from gatenas.reports.layouts.pruning import pruned as pruned_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from gatenas.deploy.model import Model
 
 
-class Pruned(Result):
+class Pruned(Result[ModelSummary]):
     """What `prune` returns."""
 
     module: nn.Module | None = None

@@ -1,4 +1,4 @@
-"""A network's cost as a formula of its widths, so that thousands of cuts can be priced without being built."""
+"""A network's cost as a formula of its widths, so that thousands of cuts can be costed without being built."""
 
 from typing import Literal
 
@@ -21,7 +21,7 @@ PEAK_NORM = 8
 
 
 class CostModel:
-    """The cost of a network, given how many numbers of each group are left and which units are."""
+    """The cost of a network, given how many channel ids of each group are left and which units are."""
 
     def __init__(self, network: nn.Module, graph: DependencyGraph, name: CostName) -> None:
         self.name = name
@@ -34,12 +34,12 @@ class CostModel:
         self.widths = torch.tensor([len(group.ids) for group in graph.groups], dtype=torch.float32)
         # Each tensor has two sides, its outputs and its inputs, whose lengths are linear in the groups' widths.
         self.sides = torch.ones(2, len(tensors))
-        self.per_number = torch.zeros(2, len(graph.groups), len(tensors))
+        self.per_id = torch.zeros(2, len(graph.groups), len(tensors))
         for column, (path, tensor) in enumerate(tensors.items()):
             for side, axis in enumerate(axis for axis in range(tensor.ndim) if (path, axis) in graph.axes):
                 counts = np.bincount(group_of[graph.axes[path, axis]], minlength=len(graph.groups) + 1)[:-1]
                 self.sides[side, column] = tensor.shape[axis]
-                self.per_number[side, :, column] = torch.from_numpy(counts) / self.widths
+                self.per_id[side, :, column] = torch.from_numpy(counts) / self.widths
         self.kernel = torch.tensor([tensor.numel() for tensor in tensors.values()]) / self.sides.prod(0)
         self.pixels = torch.tensor([graph.outputs.get(path.removesuffix(".weight"), 0) for path in tensors])
         self.pixels = self.pixels / self.sides[0]
@@ -49,7 +49,7 @@ class CostModel:
 
     def __call__(self, widths: Tensor, units: Tensor) -> Tensor:
         """Return the cost for ... x groups widths and ... x units gates. Both may be fractions."""
-        outputs, inputs = (self.sides[side] + (widths - self.widths) @ self.per_number[side] for side in (0, 1))
+        outputs, inputs = (self.sides[side] + (widths - self.widths) @ self.per_id[side] for side in (0, 1))
         present = (units.clamp(min=1e-30).log() @ self.inside.float()).exp()  # the product of the gates around it
         if self.name == "ram":
             return torch.linalg.vector_norm((present * outputs * self.pixels).double(), PEAK_NORM, -1)

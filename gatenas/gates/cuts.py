@@ -43,7 +43,7 @@ def around_unit(unit: nn.Module, blend: Callable[[Tensor, Tensor], Tensor | None
 
 @contextmanager
 def gated(network: nn.Module, graph: DependencyGraph, gates: Callable[[], Tensor]) -> Iterator[None]:
-    """Run a network under gates from 0 to 1: one for each channel's number, and then one for each unit.
+    """Run a network under gates from 0 to 1: one for each channel id, and then one for each unit.
 
     A channel's gate scales it where it is read. A unit's gate g turns its output into x + g (unit(x) - x).
     """

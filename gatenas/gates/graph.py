@@ -13,7 +13,7 @@ from gatenas.space.blocks import Eagle
 from gatenas.space.layout import is_inside
 
 ROUND_TO = 8
-"""Channels go in groups of this many, since other widths can make a runtime slower."""
+"""Channels go in multiples of this, since other widths can make a runtime slower."""
 
 
 @dataclass(frozen=True)
@@ -23,29 +23,29 @@ class ChannelGroup:
     name: str
     """The first layer that writes them."""
     ids: Ids
-    """A number stands for one channel, or for one whole group of a grouped convolution."""
+    """An id stands for one channel, or for one whole group of a grouped convolution."""
     step: int
-    """How many numbers make a multiple of eight channels."""
+    """How many ids make a multiple of eight channels."""
     channels: int
     readers: tuple[str, ...]
 
     @property
     def sizes(self) -> list[int]:
-        """How many numbers may be left, from all of them down to one group."""
+        """How many ids may be left, from all of them down to one `step`."""
         return [len(self.ids), *range((len(self.ids) - 1) // self.step * self.step, 0, -self.step)]
 
 
 @dataclass(frozen=True)
 class DependencyGraph:
-    """A network's removable parts. Channels are numbered from 0 to `count`, and coupled ones share a number."""
+    """A network's removable parts. Channels have ids from 0 to `count`, and coupled ones share an id."""
 
     count: int
     groups: tuple[ChannelGroup, ...]
     units: tuple[str, ...]
     axes: dict[Axis, Ids]
-    """The numbers along each axis of a parameter or a buffer that follows channels."""
+    """The channel ids along each axis of a parameter or a buffer that follows channels."""
     readers: dict[str, Ids]
-    """The numbers of the inputs of each layer that mixes channels. Gates on channels act there."""
+    """The ids of the inputs of each layer that mixes channels. Gates on channels act there."""
     sole_readers: dict[str, str]
     """The layer that alone reads a unit's output, where there is one, as after squeeze-and-excitation."""
     outputs: dict[str, float]

@@ -70,7 +70,7 @@ class _Elimination:
         block = np.ix_(columns, columns)
         self.precision = torch.linalg.cholesky(moments.covariance[block]).cholesky_inverse().numpy()
         self.gradient = moments.gg.cpu().double().numpy()[block] / moments.rows
-        self.alone = float(moments.covariance.diagonal().numpy()[columns] @ self.gradient.diagonal())
+        self.independent_cost = float(moments.covariance.diagonal().numpy()[columns] @ self.gradient.diagonal())
         """The sum of the costs if no channel could stand in for another."""
         self.p, self.g = self.precision.diagonal().copy(), self.gradient.diagonal().copy()
         self.u, self.h, self.r = np.zeros((3, len(columns), len(columns)))
@@ -102,8 +102,8 @@ class ChannelRanking:
     def loss(self, count: int) -> float:
         """Return the contribution of the first `count` together."""
         while len(self.ids) < count:
-            number, loss = next(self.source)
-            self.ids.append(number)
+            channel, loss = next(self.source)
+            self.ids.append(channel)
             self.totals.append(self.totals[-1] + loss)
         return self.totals[count]
 
@@ -121,17 +121,19 @@ class Importance:
         self.network, self.graph, self.repair = network, graph, repair
         self.renormalised = repair and any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
         self.moments: dict[str, Moments] = defaultdict(Moments)
-        self.slopes: dict[str, list[Tensor]] = defaultdict(list)
-        """For a unit with a sole reader, each batch's regression of its output channels on its input's."""
+        self.gains: dict[str, list[Tensor]] = defaultdict(list)
+        """For a unit with a sole reader, each batch's least-squares a in output = a * input, for each channel."""
         squares = torch.zeros(graph.count + len(graph.units), device=batches[0].device)
         random = torch.Generator().manual_seed(0)
         with ExitStack() as hooks, torch.enable_grad():
             for path in dict.fromkeys(path for group in graph.groups for path in group.readers):
-                hooks.enter_context(network.get_submodule(path).register_forward_pre_hook(partial(self._read, path)))
+                hooks.enter_context(
+                    network.get_submodule(path).register_forward_pre_hook(partial(self._hook_reader, path))
+                )
             for unit in graph.units:
-                hooks.enter_context(around_unit(network.get_submodule(unit), partial(self._pass, unit)))
+                hooks.enter_context(around_unit(network.get_submodule(unit), partial(self._hook_unit, unit)))
             for images in batches:
-                self._at_gates = squares.new_zeros(len(images), len(squares))
+                self._gate_grads = squares.new_zeros(len(images), len(squares))
                 given = images.detach().requires_grad_()
                 with mixed_precision(images.device):
                     logits = network(given.clone()).float()
@@ -139,15 +141,15 @@ class Importance:
                 p = (logits.detach() / TEMPERATURE).softmax(1)
                 noise = p.sqrt() * (torch.randint(2, p.shape, generator=random) * 2 - 1).to(p)
                 torch.autograd.grad(logits, given, noise - p * noise.sum(1, keepdim=True))
-                squares += self._at_gates.square().sum(0)
+                squares += self._gate_grads.square().sum(0)
         self.fisher: Floats = squares.cpu().double().numpy() / (2 * sum(map(len, batches)))
         self.units = dict(zip(graph.units, self.fisher[graph.count :].tolist(), strict=True))
         self.rankings = [ChannelRanking(self._rank(group)) for group in graph.groups]
 
-    def _read(self, path: str, layer: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def _hook_reader(self, path: str, layer: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         def as_pixels(tensor: Tensor) -> Tensor:
             last = tensor.movedim(1, -1) if isinstance(layer, nn.Conv2d) else tensor
-            return last.reshape(math.gcd(len(last), len(self._at_gates)), -1, last.shape[-1])
+            return last.reshape(math.gcd(len(last), len(self._gate_grads)), -1, last.shape[-1])
 
         @torch.no_grad()
         def collect(gradient: Tensor) -> None:
@@ -157,7 +159,7 @@ class Importance:
             if self.repair:
                 x = x - rows.mean(0).to(x.dtype)
             ids = torch.from_numpy(self.graph.readers[path]).to(x.device)
-            self._at_gates[: len(x)].index_add_(1, ids, (x * g).sum(1, dtype=torch.float32))
+            self._gate_grads[: len(x)].index_add_(1, ids, (x * g).sum(1, dtype=torch.float32))
             if self.repair and len(ids) <= WIDEST_COVARIANCE:
                 sums = self.moments[path]
                 sums.rows += len(rows)
@@ -169,22 +171,22 @@ class Importance:
             own.register_hook(collect)
         return own, *args[1:]
 
-    def _pass(self, unit: str, shut: Tensor, output: Tensor) -> None:
+    def _hook_unit(self, unit: str, shut: Tensor, output: Tensor) -> None:
         x, change = shut.detach(), output.detach() - shut.detach()
         pixels = [0, *range(2, x.ndim)] if x.ndim == 4 else [0]
         if (per_channel := self.repair and x.ndim == 4 and unit in self.graph.sole_readers) or self.renormalised:
             over = pixels if per_channel else list(range(x.ndim))
             sums = [(x * one).sum(over, keepdim=True, dtype=torch.float32) for one in (change, x)]
-            slope = sums[0] / sums[1].clamp(min=1e-12)
-            self.slopes[unit] += [1 + slope.flatten()] * per_channel
-            change = change - slope.to(x.dtype) * x
+            gain = sums[0] / sums[1].clamp(min=1e-12)
+            self.gains[unit] += [1 + gain.flatten()] * per_channel
+            change = change - gain.to(x.dtype) * x
         if self.renormalised:
             change = change - change.mean(pixels, keepdim=True)
         column = self.graph.count + self.graph.units.index(unit)
 
         def collect(gradient: Tensor) -> None:
-            rows = math.gcd(len(change), len(self._at_gates))
-            self._at_gates[:rows, column] += (change * gradient).reshape(rows, -1).sum(1, dtype=torch.float32)
+            rows = math.gcd(len(change), len(self._gate_grads))
+            self._gate_grads[:rows, column] += (change * gradient).reshape(rows, -1).sum(1, dtype=torch.float32)
 
         if output.requires_grad:
             output.register_hook(collect)
@@ -201,7 +203,7 @@ class Importance:
             owners = position[self.graph.readers[path]]
             readers.append((_Elimination(self.moments[path], np.flatnonzero(owners >= 0)), owners[owners >= 0]))
         # The moments treat pixels and readers as independent. The gates' derivatives do not, so they set the scale.
-        scale = fisher.sum() / max(sum(reader.alone for reader, _ in readers), 1e-30)
+        scale = fisher.sum() / max(sum(reader.independent_cost for reader, _ in readers), 1e-30)
         gone = np.zeros(len(fisher))
         for _ in group.ids:
             costs = sum((np.bincount(owners, reader.costs(), len(gone)) for reader, owners in readers), gone)
@@ -232,9 +234,9 @@ class Importance:
                     shift = (weight[..., lost] @ offset).reshape(len(weight), -1).sum(1)
                     new[f"{path}.bias"] = layer.bias + shift.to(layer.bias)
         for unit in units:
-            if slopes := self.slopes[unit]:
+            if gains := self.gains[unit]:
                 name = f"{self.graph.sole_readers[unit]}.weight"
                 weight = new.get(name, self.network.get_parameter(name))
                 if weight.ndim == 4:
-                    new[name] = weight * torch.stack(slopes).mean(0)[:, None, None]
+                    new[name] = weight * torch.stack(gains).mean(0)[:, None, None]
         return new

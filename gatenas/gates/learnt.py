@@ -18,11 +18,11 @@ from gatenas.progress import say
 from gatenas.space.cost import MacCounter
 from gatenas.space.limits import Costs, Limits
 
-START, BOUND = 3.0, 6.0
+INITIAL_LOGIT, MAX_LOGIT = 3.0, 6.0
 """A gate's logit starts at 95% open, and stays within these bounds so that it can always turn back."""
-RATE = 0.3
+GATE_LR = 0.3
 """Adam's, for the logits. Most gates have settled after a hundred steps."""
-REMEMBERED_IMAGES, REMEMBERED_VALUES, BATCH = 512, 2**24, 32
+MAX_RECENT_IMAGES, MAX_RECENT_VALUES, BATCH = 512, 2**24, 32
 
 
 class Gates:
@@ -38,16 +38,16 @@ class Gates:
         self.model, self.alpha, self.cost, self._example = model, alpha, cost, example.detach()
         with _evaluating(model):
             self._graph = removable(model, self._example[:2])
-        self._price = CostModel(model, self._graph, cost)
-        self._logits = torch.full([self._graph.count + len(self._graph.units)], START, requires_grad=True)
-        self._optimiser = torch.optim.Adam([self._logits], RATE, eps=1e-12)
+        self._cost_model = CostModel(model, self._graph, cost)
+        self._logits = torch.full([self._graph.count + len(self._graph.units)], INITIAL_LOGIT, requires_grad=True)
+        self._optimiser = torch.optim.Adam([self._logits], GATE_LR, eps=1e-12)
         self._random = torch.Generator().manual_seed(0)
         self._members = torch.zeros(len(self._logits), len(self._graph.groups))
         for column, group in enumerate(self._graph.groups):
             self._members[group.ids, column] = 1
-        self._movable = self._members.any(1).index_fill(0, torch.arange(self._graph.count, len(self._logits)), True)
-        self._seen = deque(
-            self._example, min(REMEMBERED_IMAGES, 2 * MIN_REPAIR_IMAGES + REMEMBERED_VALUES // example[0].numel())
+        self._prunable = self._members.any(1).index_fill(0, torch.arange(self._graph.count, len(self._logits)), True)
+        self._recent_images = deque(
+            self._example, min(MAX_RECENT_IMAGES, 2 * MIN_REPAIR_IMAGES + MAX_RECENT_VALUES // example[0].numel())
         )
         self._values, self._penalised = torch.ones(len(self._logits)), False
         self._hooks: ExitStack | None = None
@@ -65,7 +65,7 @@ class Gates:
         """
         self._penalised = True
         used = 1 - (-self._logits).sigmoid() ** 2
-        share = self._price(used @ self._members, used[self._graph.count :]) / self._price.whole
+        share = self._cost_model(used @ self._members, used[self._graph.count :]) / self._cost_model.whole
         return (self.alpha / (1 - self.alpha) * share).to(self._example.device, torch.float32)
 
     def prune(
@@ -81,14 +81,18 @@ class Gates:
             raise GatenasError("prune() takes either an alpha from 0 to 1, or max_macs and max_params.")
         smaller = self._without_shut()
         if alpha or limits:
-            if len(self._seen) < 2 * MIN_REPAIR_IMAGES:
-                say(f"Scores come from only {len(self._seen)} images. Train first, or give add_gates a larger example.")
-            batches = torch.stack(list(self._seen)).tensor_split(max(1, len(self._seen) // BATCH))
-            rounds = IterativePruner(smaller, batches[::2], batches[1::2] or batches)
-            points = (
-                rounds.under(alpha, self.cost) if alpha else rounds.within(lambda one: limits.usage(self._costs(one)))
+            if len(self._recent_images) < 2 * MIN_REPAIR_IMAGES:
+                say(
+                    f"Scores come from only {len(self._recent_images)} images. Train first, or give add_gates a larger example."
+                )
+            batches = torch.stack(list(self._recent_images)).tensor_split(max(1, len(self._recent_images) // BATCH))
+            pruner = IterativePruner(smaller, batches[::2], batches[1::2] or batches)
+            steps = (
+                pruner.to_alpha(alpha, self.cost)
+                if alpha
+                else pruner.to_limits(lambda one: limits.usage(self._costs(one)))
             )
-            smaller = [PruningStep(smaller), *points][-1].network
+            smaller = [PruningStep(smaller), *steps][-1].network
         for name, parameter in smaller.named_parameters():
             parameter.grad, parameter.requires_grad = None, self.model.get_parameter(name).requires_grad
         modes = {name: layer.training for name, layer in self.model.named_modules()}
@@ -110,22 +114,22 @@ class Gates:
     def _before_forward(self, model: nn.Module, args: tuple[Any, ...]) -> None:
         learning = model.training and torch.is_grad_enabled()
         if learning and args and args[0].shape[1:] == self._example.shape[1:]:
-            self._seen.extend(args[0].detach()[:BATCH].to(self._example, copy=True))
+            self._recent_images.extend(args[0].detach()[:BATCH].to(self._example, copy=True))
         if learning and self._penalised:
             self._step()
-            chances = self._logits.sigmoid()
-            drawn = torch.bernoulli(chances.detach(), generator=self._random)
-            values = drawn + chances - chances.detach()
+            p_open = self._logits.sigmoid()
+            drawn = torch.bernoulli(p_open.detach(), generator=self._random)
+            values = drawn + p_open - p_open.detach()
         else:
             values = (self._logits.detach() > 0).float()
-        self._values = values.where(self._movable, 1).to(self._example.device)
+        self._values = values.where(self._prunable, 1).to(self._example.device)
 
     @torch.no_grad()
     def _step(self) -> None:
         """Apply the last backward pass. Adam ignores a loss scaler's factor, but its overflows must be passed over."""
         if self._logits.grad is not None and self._logits.grad.isfinite().all():
             self._optimiser.step()
-            self._logits.clamp_(-BOUND, BOUND)
+            self._logits.clamp_(-MAX_LOGIT, MAX_LOGIT)
         self._optimiser.zero_grad()
 
     def _without_shut(self) -> Any:
@@ -133,20 +137,20 @@ class Gates:
         attached = self._hooks is not None
         self.remove()
         try:
-            plain = copy.deepcopy(self.model).eval()
+            ungated = copy.deepcopy(self.model).eval()
         finally:
             if attached:
                 self._attach()
         graph, logits = self._graph, self._logits.detach()
-        shut = ((logits <= 0) & self._movable).numpy()
+        shut = ((logits <= 0) & self._prunable).numpy()
         spare = [np.zeros(0, np.int64)]
         for group in graph.groups:
             left = min(size for size in group.sizes if size >= (~shut[group.ids]).sum())
             spare.append(group.ids[logits[group.ids].argsort(descending=True)[left:].numpy()])
         for path, ids in graph.readers.items():
-            plain.get_parameter(f"{path}.weight").data[:, np.flatnonzero(shut[ids])] = 0
+            ungated.get_parameter(f"{path}.weight").data[:, np.flatnonzero(shut[ids])] = 0
         units = [unit for unit, gone in zip(graph.units, shut[graph.count :], strict=True) if gone]
-        return cut(plain, graph, np.concatenate(spare), units)
+        return cut(ungated, graph, np.concatenate(spare), units)
 
     @torch.no_grad()
     def _costs(self, network: nn.Module) -> Costs:

@@ -109,7 +109,7 @@ class ModuleRanking:
         candidates = (round((weakest + next_one) / 2, digits) for digits in range(1, 17))
         return next((x for x in candidates if next_one < x <= weakest), 0.0 if kept == len(self.scores) else None)
 
-    def within(self) -> list[int]:
+    def within_limits(self) -> list[int]:
         """Return the strongest modules that fit the meter's limits together, passing over any that is too large."""
         kept: list[int] = []
         for module in self.order:

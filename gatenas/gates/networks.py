@@ -15,7 +15,7 @@ from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input
 from gatenas.errors import GatenasError
 from gatenas.gates.graph import DependencyGraph
-from gatenas.gates.iterative import ROUND_KEEPS, IterativePruner, PruningStep
+from gatenas.gates.iterative import KEEP_RATIO, IterativePruner, PruningStep
 from gatenas.gates.module_ranking import latency_if_exported, untimed_costs
 from gatenas.records import AlphaRow, CutRecord, PartRow
 from gatenas.space.cost import measure
@@ -23,7 +23,7 @@ from gatenas.space.layout import Layout, is_inside
 from gatenas.space.network import Network, inner_shape
 from gatenas.space.reshape import widths_of
 from gatenas.space.spec import Architecture
-from gatenas.space.trunks.scratch import FIRST_STAGE_SIDE
+from gatenas.space.trunks.scratch import stem_halvings
 
 SCORING_PIXELS = 2**21
 """Scores come from as many images as have this many pixels, from 128 to 512."""
@@ -43,7 +43,7 @@ class CutResult:
 
     network: Network
     record: CutRecord
-    rounds: list[Network]
+    curve_networks: list[Network]
     """The network of each row of the record's curve."""
 
     @property
@@ -52,7 +52,7 @@ class CutResult:
         return not self.record["curve"][0]["chosen"]
 
 
-def sample(split: Split, pixels: int, device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
+def scoring_batches(split: Split, pixels: int, device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
     """Return batches to score on and batches to check on, with classes mixed, and apart if there are enough images."""
     count = min(512, max(128, SCORING_PIXELS // pixels))
     chosen = split.subset(2 * count)
@@ -65,23 +65,18 @@ def sample(split: Split, pixels: int, device: torch.device) -> tuple[list[Tensor
     return batches(order[:count]), batches(order[-count:])
 
 
-def side_of(network: Network, spec: Architecture | None = None) -> int:
+def image_side(network: Network, spec: Architecture | None = None) -> int:
     """Return the side of a square with the area that the trunk sees."""
     return round(math.sqrt(math.prod(inner_shape(spec or network.spec, network.shape)[1:])))
 
 
-def stem_halvings(spec: Architecture, shape: tuple[int, int, int]) -> int:
-    auto = spec.from_scratch and spec.stem == "auto"
-    return max(0, math.ceil(math.log2(math.sqrt(shape[1] * shape[2]) / FIRST_STAGE_SIDE))) if auto else 0
-
-
 def _smaller_images(network: Network) -> Iterator[Network]:
     """Yield networks that share this one's layers and shrink their input, by about 3% more each time."""
-    modules, side = network.spec.module_specs, side_of(network)
+    modules, side = network.spec.module_specs, image_side(network)
     halvings = [stem_halvings(module, inner_shape(module, network.shape)) for module in modules]
-    step = max(2, side // 32)
-    for smaller in range(side - step, SMALLEST_SIDE - 1, -step):
-        sizes = [max(8, round(side_of(network, module) * smaller / side)) for module in modules]
+    stride = max(2, side // 32)
+    for smaller in range(side - stride, SMALLEST_SIDE - 1, -stride):
+        sizes = [max(8, round(image_side(network, module) * smaller / side)) for module in modules]
         resized = [module.changed(image_size=size) for module, size in zip(modules, sizes, strict=True)]
         if halvings != [stem_halvings(module, inner_shape(module, network.shape)) for module in resized]:
             return  # the spec would build another stem
@@ -100,19 +95,19 @@ def _module_gates(network: Network) -> list[nn.Module]:
     return [gate for branch in network.branches if isinstance(gate := branch.gate, nn.Module)]
 
 
-def describe_parts(graph: DependencyGraph, source: nn.Module, point: PruningStep[nn.Module]) -> list[PartRow]:
+def describe_parts(graph: DependencyGraph, source: nn.Module, step: PruningStep[nn.Module]) -> list[PartRow]:
     """Return the fate of each of the source's units and groups, in the network's order."""
     rows = [
-        PartRow(path=unit, kind="unit", before=1, after=int(unit not in point.units))
+        PartRow(path=unit, kind="unit", before=1, after=int(unit not in step.units))
         for unit in graph.units
-        if not is_inside(unit, point.units)
+        if not is_inside(unit, step.units)
     ]
     for group in graph.groups:
         # A group's first writer may have gone, and it may share a layer's axis with others, so ask a whole axis.
         shares = [
-            point.network.get_parameter(path).shape[axis] / len(ids)
+            step.network.get_parameter(path).shape[axis] / len(ids)
             for (path, axis), ids in graph.axes.items()
-            if path.endswith(".weight") and np.isin(ids, group.ids).all() and not is_inside(path, point.units)
+            if path.endswith(".weight") and np.isin(ids, group.ids).all() and not is_inside(path, step.units)
         ]
         if shares:
             after = round(group.channels * shares[0])
@@ -145,83 +140,83 @@ class NetworkPruner:
         placed = network.keep(range(network.spec.modules)).to(device)  # a copy, with no early exit
         resize = resize and not network.spec.user_defined
         smaller_images = _smaller_images if resize else lambda _: iter(())
-        batches = sample(train, pixels, torch.device(device))
-        self.rounds = IterativePruner(placed, *batches, smaller_images, _module_gates, channels)
+        batches = scoring_batches(train, pixels, torch.device(device))
+        self.iterative = IterativePruner(placed, *batches, smaller_images, _module_gates, channels)
         self.widths = widths_of(network)
         self._latencies: dict[str, float | None] = {}
 
-    def under(
-        self, alpha: float, start: PruningStep[Network] | None = None, keeps: float = ROUND_KEEPS
+    def to_alpha(
+        self, alpha: float, start: PruningStep[Network] | None = None, keep_ratio: float = KEEP_RATIO
     ) -> Iterator[PruningStep[Network]]:
         """Yield the network after each round, until nothing scores under alpha for its MACs, or for `start`'s cost."""
-        return self.rounds.under(alpha, start.cost if start else "macs", start, keeps)
+        return self.iterative.to_alpha(alpha, start.cost if start else "macs", start, keep_ratio)
 
     def latency_ms(self, network: Network, meter: CostMeter) -> float | None:
         """Return a network's latency, timing each shape only once."""
-        key = repr((widths_of(network), [side_of(network, module) for module in network.spec.module_specs]))
+        key = repr((widths_of(network), [image_side(network, module) for module in network.spec.module_specs]))
         if key not in self._latencies:
             self._latencies[key] = latency_if_exported(network, meter)
         return self._latencies[key]
 
-    def within(self, meter: CostMeter) -> Iterator[PruningStep[Network]]:
+    def to_limits(self, meter: CostMeter) -> Iterator[PruningStep[Network]]:
         """Yield the network after each round, until it is within the meter's limits."""
         limits = meter.limits
 
         def usage(network: Network, slowdown: float = 1.0, timed: bool = True) -> dict[str, float]:
-            plain = network if network.mean.is_cpu else copy.deepcopy(network).cpu()
-            latency_ms = self.latency_ms(plain, meter) if limits.max_latency_ms and timed else None
-            return limits.usage(replace(untimed_costs(plain, meter), latency_ms=latency_ms and latency_ms * slowdown))
+            on_cpu = network if network.mean.is_cpu else copy.deepcopy(network).cpu()
+            latency_ms = self.latency_ms(on_cpu, meter) if limits.max_latency_ms and timed else None
+            return limits.usage(replace(untimed_costs(on_cpu, meter), latency_ms=latency_ms and latency_ms * slowdown))
 
-        source = usage(self.rounds.source)
+        source = usage(self.iterative.source)
         if max(source.values(), default=0) <= 1:
             return
         slow = source.get("max_latency_ms", 0)
-        for limit, excess in usage(self.rounds.smallest(), timed=slow > FAR_OVER).items():
+        for limit, excess in usage(self.iterative.smallest(), timed=slow > FAR_OVER).items():
             if excess > 1:
                 raise GatenasError(
-                    f"--{limit.replace('_', '-')} cannot be met: with every unit and channel cut that can be, this "
+                    f"--{limit.replace('_', '-')} cannot be met: pruned as far as it can be, this "
                     f"network still needs {math.ceil(excess * getattr(limits, limit) * 1000) / 1000:,.10g}. "
-                    "Raise the limit, or search under it."
+                    "Raise the limit, or run `gatenas search` with it."
                 )
         slowdown = max(TIMING_MARGIN, 1 / (MAX_LATENCY_SHARE * slow)) if slow > 1 else 1.0
-        yield from self.rounds.within(partial(usage, slowdown=slowdown))
+        yield from self.iterative.to_limits(partial(usage, slowdown=slowdown))
 
-    def finished(self, point: PruningStep[Network]) -> Network:
-        """Return a point's network on the CPU, ready to train, with its layout in its spec."""
-        network = copy.deepcopy(point.network).cpu().requires_grad_(True)
+    def materialize(self, step: PruningStep[Network]) -> Network:
+        """Return a step's network on the CPU, ready to train, with its layout in its spec."""
+        network = copy.deepcopy(step.network).cpu().requires_grad_(True)
         widths = {path: found for path, found in widths_of(network).items() if found != self.widths[path]}
-        layout = (self.network.spec.layout or Layout()).then(Layout(removed=point.units, widths=widths))
+        layout = (self.network.spec.layout or Layout()).then(Layout(removed=step.units, widths=widths))
         if layout.removed or layout.widths:
             network.spec = network.spec.changed(layout=layout)
         return network
 
-    def result(self, points: Sequence[PruningStep[Network]], chosen: PruningStep[Network] | None) -> CutResult:
-        """Return the cut at the chosen point, or else the source. The record's curve has the source and each point."""
-        source = PruningStep(self.rounds.source)
+    def result(self, steps: Sequence[PruningStep[Network]], chosen: PruningStep[Network] | None) -> CutResult:
+        """Return the cut at the chosen step, or else the source. The record's curve has the source and each step."""
+        source = PruningStep(self.iterative.source)
         chosen = chosen or source
         curve, networks = [], []
-        for point in (source, *points):
-            networks.append(self.finished(point) if point is not source else copy.deepcopy(self.network).eval())
-            cost, parts = measure(networks[-1]), describe_parts(self.rounds.graph, self.network, point)  # type: ignore[arg-type]
+        for step in (source, *steps):
+            networks.append(self.materialize(step) if step is not source else copy.deepcopy(self.network).eval())
+            cost, parts = measure(networks[-1]), describe_parts(self.iterative.graph, self.network, step)  # type: ignore[arg-type]
             row = AlphaRow(
-                alpha=point.alpha,
+                alpha=step.alpha,
                 params=cost.params,
                 macs=cost.macs,
-                image_size=side_of(point.network),
+                image_size=image_side(step.network),
                 units=count_removed(parts, "unit"),
                 channels=count_removed(parts, "channels"),
-                chosen=point.network is chosen.network,
+                chosen=step.network is chosen.network,
             )
             curve.append(row)
             if row["chosen"]:
                 network = networks[-1]
                 record = CutRecord(
-                    alpha=point.alpha,
-                    cost=(points[-1] if points else point).cost,
+                    alpha=step.alpha,
+                    cost=(steps[-1] if steps else step).cost,
                     removed={"modules": 0, "units": row["units"], "channels": row["channels"]},
-                    image_size=[side_of(self.network), side_of(network)],
+                    image_size=[image_side(self.network), image_side(network)],
                     parts=parts,
-                    left_whole=self.rounds.graph.left_whole,
+                    left_whole=self.iterative.graph.left_whole,
                     curve=curve,
                 )
         return CutResult(network, record, networks)
@@ -235,8 +230,8 @@ def cut_to_limit(
     The images' labels are not used. Unless `resize` is off, a smaller image competes where it would help.
     """
     pruner = NetworkPruner(network, train, device, resize)
-    points = list(pruner.within(meter))
-    return pruner.result(points, points[-1] if points else None)
+    steps = list(pruner.to_limits(meter))
+    return pruner.result(steps, steps[-1] if steps else None)
 
 
 def cut_at_alpha(
@@ -244,5 +239,5 @@ def cut_at_alpha(
 ) -> CutResult:
     """Remove the units, attention blocks and, if `channels`, the channels that score under alpha for their MACs."""
     pruner = NetworkPruner(network, train, device, channels=channels)
-    points = list(pruner.under(alpha))
-    return pruner.result(points, points[-1] if points else None)
+    steps = list(pruner.to_alpha(alpha))
+    return pruner.result(steps, steps[-1] if steps else None)

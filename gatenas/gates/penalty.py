@@ -7,7 +7,9 @@ from gatenas.space.gate import Votes
 from gatenas.space.recipe import Recipe
 
 KEEP_WEIGHT = 0.1
+"""Under `recipe.keep`, the weight of sum(sqrt(share)) over the modules that are to go."""
 TEMPERATURE = 2.0
+"""Of the softmax, for distillation and for importance scores."""
 
 
 def distillation_loss(logits: Tensor, teacher: Tensor) -> Tensor:
@@ -15,7 +17,7 @@ def distillation_loss(logits: Tensor, teacher: Tensor) -> Tensor:
     return TEMPERATURE**2 * F.cross_entropy(logits / TEMPERATURE, (teacher / TEMPERATURE).softmax(1))
 
 
-def _fit(logits: Tensor, labels: Tensor, recipe: Recipe, teacher: Tensor | None) -> Tensor:
+def _task_loss(logits: Tensor, labels: Tensor, recipe: Recipe, teacher: Tensor | None) -> Tensor:
     loss = F.cross_entropy(logits, labels, label_smoothing=recipe.label_smoothing)
     if teacher is None:
         return loss
@@ -28,14 +30,16 @@ def gate_loss(votes: Votes, labels: Tensor, recipe: Recipe, ramp: Tensor, teache
     Gates under the fused loss alone stay open, and an L1 penalty shrinks them all alike. The square root of a share
     is steep near zero, so it shuts the weak ones.
     """
-    loss = _fit(votes.fused(), labels, recipe, teacher)
+    loss = _task_loss(votes.fused(), labels, recipe, teacher)
     modules = len(votes.logits)
     if modules == 1:
         return loss
     shares = votes.shares().mean(1)
     if recipe.module_loss != "none":
         weights = shares.detach() if recipe.module_loss == "share" else [1 / modules] * modules
-        alone = sum(w * _fit(logits, labels, recipe, teacher) for w, logits in zip(weights, votes.logits, strict=True))
+        alone = sum(
+            w * _task_loss(logits, labels, recipe, teacher) for w, logits in zip(weights, votes.logits, strict=True)
+        )
         loss = (loss + alone) / 2
     roots = (shares + 1e-8).sqrt()
     if recipe.sparsity:

@@ -11,7 +11,7 @@ from gatenas.space.recipe import Recipe
 
 SHUT = 0.02
 """A gate whose score falls under this does not open again."""
-KEEP_BY = 0.5
+KEEP_DEADLINE = 0.5
 """`recipe.keep` is enforced at this progress, so that the modules that stay have time to adapt."""
 REVIEWS = 10
 """How many times in a run shut gates are looked for."""
@@ -35,10 +35,10 @@ class GatePolicy:
         """Return whether a module may go now, given the active modules' mean shares since progress `before`."""
         if len(shares) <= self._fewest(len(shares)) or progress >= 1:
             return False
-        looks = int(progress * REVIEWS) > int(before * REVIEWS)
-        return self._over_keep(len(shares), progress) or (looks and min(shares) < self._shut * max(shares))
+        scheduled = int(progress * REVIEWS) > int(before * REVIEWS)
+        return self._over_keep(len(shares), progress) or (scheduled and min(shares) < self._shut * max(shares))
 
-    def survivors(self, votes: Votes, progress: float, quality: Callable[[Votes], float]) -> list[int]:
+    def survivors(self, votes: Votes, progress: float, val_metric: Callable[[Votes], float]) -> list[int]:
         """Return the positions of the modules that stay, from their votes on validation images."""
         scores = votes.scores()
         if progress < 1:
@@ -48,7 +48,7 @@ class GatePolicy:
         if self.recipe.keep and self._over_keep(count, progress):
             count = self.recipe.keep
         # Without a gate every score is 1, so modules rank by how well they do alone.
-        merit = [quality(votes.only([k])) for k in range(len(scores))] if votes.kind == "none" else scores
+        merit = [val_metric(votes.only([k])) for k in range(len(scores))] if votes.kind == "none" else scores
         return sorted(strongest(merit)[:count])
 
     @property
@@ -59,4 +59,4 @@ class GatePolicy:
         return 1 if self.recipe.sparsity else self.recipe.keep or active
 
     def _over_keep(self, active: int, progress: float) -> bool:
-        return self.recipe.keep is not None and active > self.recipe.keep and progress >= KEEP_BY
+        return self.recipe.keep is not None and active > self.recipe.keep and progress >= KEEP_DEADLINE

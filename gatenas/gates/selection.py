@@ -12,7 +12,7 @@ from gatenas.gates.tracing import Ids
 from gatenas.space.layout import is_inside
 
 STEPS_AHEAD = 2
-"""Two groups of a group may go at once, since one alone can save no time."""
+"""Up to twice `ROUND_TO` channels go in one move, since a runtime pads to 16 and the first eight may save no time."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ def select(
     taken, state = [0] * len(sizes), torch.cat([cost_model.widths, torch.ones(len(graph.units))])
     left, highest = 1.0, 0.0
 
-    def paid(group: int, steps: int) -> float:
+    def loss_after(group: int, steps: int) -> float:
         return rankings[group].loss(sizes[group][0] - sizes[group][steps])
 
     while left > down_to:
-        # A move is a position in `state`, its new value, the groups then taken there, and the contribution lost.
+        # A move is a position in `state`, its new value, the steps then taken in that group, and the contribution lost.
         moves = [
-            (k, sizes[k][steps], steps, paid(k, steps) - paid(k, taken[k]))
+            (k, sizes[k][steps], steps, loss_after(k, steps) - loss_after(k, taken[k]))
             for k in range(len(sizes))
             for steps in range(taken[k] + 1, min(taken[k] + STEPS_AHEAD + 1, len(sizes[k])))
         ]
         for position, unit in enumerate(graph.units, len(sizes)):
             whole = importance.units[unit]
-            moves.append((position, 0, 0, max(whole - sum(paid(k, taken[k]) for k in inner[unit]), whole / 4)))
+            moves.append((position, 0, 0, max(whole - sum(loss_after(k, taken[k]) for k in inner[unit]), whole / 4)))
         if not moves:
             break
         positions, values, _, losses = zip(*moves, strict=True)

@@ -18,7 +18,7 @@ from gatenas.stats import within_drop
 
 MIN_POINTS, MAX_POINTS = 3, 5
 """On the curve, besides the source."""
-FINE_ROUND_KEEPS = 0.8
+FINE_KEEP_RATIO = 0.8
 """Under `--max-drop` each round is a candidate, so rounds are smaller."""
 
 
@@ -30,8 +30,8 @@ def cut_inside(source: SourceModel, base: PrunedNetwork, alpha: float) -> Pruned
         network, record = restore(spec, base.network.shape, classes, weights, base.network.user_modules), note["record"]
     else:
         pruner = NetworkPruner(base.network, source.images.train, source.device)
-        points = _watched(pruner.within(source.meter) if source.options.limits else pruner.under(alpha))
-        network, record = _measured(source, base, pruner, points, points[-1] if points else None)
+        steps = _with_progress(pruner.to_limits(source.meter) if source.options.limits else pruner.to_alpha(alpha))
+        network, record = _with_curve(source, base, pruner, steps, steps[-1] if steps else None)
         note = {"architecture": network.spec.to_dict(), "record": record}
         source.journal.write("cut", note, pack(network.state_dict()))
     index, row = next((index, row) for index, row in enumerate(record["curve"]) if row["chosen"])
@@ -41,42 +41,42 @@ def cut_inside(source: SourceModel, base: PrunedNetwork, alpha: float) -> Pruned
 def cut_within_drop(source: SourceModel, base: PrunedNetwork, max_drop: float) -> PrunedNetwork:
     """Raise alpha for as long as the network stays within `max_drop` points, as cut or after recovery."""
     pruner, floor = NetworkPruner(base.network, source.images.train, source.device), source.metric - max_drop / 100
-    best, chosen, points = base, None, []
-    for point in pruner.under(1.0, keeps=FINE_ROUND_KEEPS):
-        points += _watched([point])
-        network = pruner.finished(point)
+    best, chosen, steps = base, None, []
+    for step in pruner.to_alpha(1.0, keep_ratio=FINE_KEEP_RATIO):
+        steps += _with_progress([step])
+        network = pruner.materialize(step)
         smaller = PrunedNetwork(base.modules, network, source.val_metric(network), inside=True)
         if not within_drop(smaller.metric, source.metric, max_drop):
             smaller = source.recover(smaller, floor, time_share=0.5)
         if not within_drop(smaller.metric, source.metric, max_drop):
             break
-        best, chosen = smaller, point
-    best = replace(best, cut=_measured(source, base, pruner, points, chosen)[1])
+        best, chosen = smaller, step
+    best = replace(best, cut=_with_curve(source, base, pruner, steps, chosen)[1])
     return best if best.recovery else source.recover(best, floor)
 
 
-def _watched(points: Iterable[PruningStep[Network]]) -> list[PruningStep[Network]]:
+def _with_progress(steps: Iterable[PruningStep[Network]]) -> list[PruningStep[Network]]:
     done = []
-    for point in points:
-        show(Status("Cutting", 1 - point.share, detail=f"alpha {point.alpha:.2g}"))
-        done.append(point)
+    for step in steps:
+        show(Status("Pruning", 1 - step.cost_share, detail=f"alpha {step.alpha:.2g}"))
+        done.append(step)
     return done
 
 
-def _measured(
+def _with_curve(
     source: SourceModel,
     base: PrunedNetwork,
     pruner: NetworkPruner,
-    points: list[PruningStep[Network]],
+    steps: list[PruningStep[Network]],
     chosen: PruningStep[Network] | None,
 ) -> tuple[Network, CutRecord]:
     """Return the chosen network, and a record whose curve has a few alphas with their accuracy and latency."""
-    further = pruner.under(1.0, points[-1] if points else None)
-    points = [*points, *islice(further, max(0, MIN_POINTS - len(points)))]
-    spread = np.linspace(0, len(points) - 1, MAX_POINTS).round().tolist()
-    cut = pruner.result([point for k, point in enumerate(points) if k in spread or point is chosen], chosen)
-    for index, (row, network) in enumerate(zip(cut.record["curve"], cut.rounds, strict=True)):
-        show(Status("Measuring", index / len(cut.rounds)))
+    further = pruner.to_alpha(1.0, steps[-1] if steps else None)
+    steps = [*steps, *islice(further, max(0, MIN_POINTS - len(steps)))]
+    spread = np.linspace(0, len(steps) - 1, MAX_POINTS).round().tolist()
+    cut = pruner.result([step for k, step in enumerate(steps) if k in spread or step is chosen], chosen)
+    for index, (row, network) in enumerate(zip(cut.record["curve"], cut.curve_networks, strict=True)):
+        show(Status("Measuring each alpha", index / len(cut.curve_networks)))
         row["val_metric"] = source.val_metric(network) if index else base.metric
         row["latency_ms"] = pruner.latency_ms(network, source.meter)
     return cut.network, cut.record

@@ -1,9 +1,9 @@
 """The options of `prune`, whose mistakes are found before torch or any image is loaded."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from gatenas.errors import GatenasError
+from gatenas.records import Settings
 from gatenas.space.limits import Limits
 from gatenas.space.spec import Architecture
 
@@ -42,7 +42,7 @@ class PruneOptions:
             "a limit": bool(self.limits),
         }
         if len(given := [name for name, chosen in options.items() if chosen]) > 1:
-            raise GatenasError(f"{given[0]} and {given[1]} each decide how much stays. Give only one of them.")
+            raise GatenasError(f"Give only one of {given[0]} and {given[1]}: each sets how much to prune.")
         if self.early_exit and self.keep == 1:
             raise GatenasError("--early-exit needs at least two modules. Raise --keep, or leave out --early-exit.")
         if self.retrain and self.early_exit and not given:
@@ -68,6 +68,6 @@ class PruneOptions:
         if self.retrain and spec.user_defined:
             raise GatenasError("--retrain cannot start your own modules afresh. Train gate() of fresh ones instead.")
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the rules as plain data."""
+    def to_dict(self) -> Settings:
+        """Return the options as plain data."""
         return {name: value for name, value in vars(self).items() if name != "limits"} | self.limits.to_dict()

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -16,6 +15,7 @@ from gatenas.progress import say
 from gatenas.pruning.options import PruneOptions
 from gatenas.pruning.pruner import prune_model
 from gatenas.pruning.recovery import SourceModel
+from gatenas.records import PruningRecord
 from gatenas.runs.ledger import Ledger
 
 
@@ -31,7 +31,7 @@ def finished(folder: Path, source: Card, options: PruneOptions, modules: Sequenc
     return None
 
 
-def prune_into(folder: Path, source: SourceModel) -> tuple[Model | None, dict[str, Any]]:
+def prune_into(folder: Path, source: SourceModel) -> tuple[Model | None, PruningRecord]:
     """Prune and save. The journal goes last, so that an interruption at any point is resumed."""
     smaller, record = prune_model(source)
     work = Ledger(folder).folder

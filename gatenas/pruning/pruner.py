@@ -1,20 +1,18 @@
 """Pruning a trained model: choose what stays, recover what the cut cost, and calibrate early exit."""
 
-from typing import Any
-
 from gatenas.deploy.model import Model
 from gatenas.gates.early_exit import DEFAULT_MAX_DROP, ExitCalibration, calibrate
 from gatenas.pruning import words
 from gatenas.pruning.inside import cut_inside, cut_within_drop
 from gatenas.pruning.recovery import PrunedNetwork, SourceModel
-from gatenas.records import ExitRow, Removed
+from gatenas.records import ExitRow, PruningRecord, Removed
 from gatenas.space.cost import measure
 from gatenas.space.gate import above
 from gatenas.stats import within_drop
 from gatenas.trainers.finish import scored
 
 
-def prune_model(source: SourceModel) -> tuple[Model | None, dict[str, Any]]:
+def prune_model(source: SourceModel) -> tuple[Model | None, PruningRecord]:
     """Return a new, unsaved model and the record of how it was made. The model is None if nothing can go."""
     card, ranking, options, total = source.card, source.ranking, source.options, source.card.architecture.modules
     tradeoff = ranking.tradeoff() if total > 1 else []
@@ -22,7 +20,7 @@ def prune_model(source: SourceModel) -> tuple[Model | None, dict[str, Any]]:
     figures = zip(card.origins, ranking.votes.openness().mean(1).tolist(), ranking.scores, strict=True)
     removed = (smaller.cut["removed"] if smaller.cut else Removed(modules=0, units=0, channels=0)).copy()
     removed["modules"] = total - len(smaller.modules)
-    record: dict[str, Any] = {
+    record: PruningRecord = {
         "modules": [
             {"module": origin, "mean_w": mean_w, "score": score, "kept": module in smaller.modules}
             for module, (origin, mean_w, score) in enumerate(figures)
@@ -34,20 +32,20 @@ def prune_model(source: SourceModel) -> tuple[Model | None, dict[str, Any]]:
         "recovery": smaller.recovery,
     }
     if not (removed["modules"] or smaller.inside or options.early_exit):
-        return None, record | {"words": f"Nothing can go: {words.why_all_stays(source, smaller)}."}
+        return None, record | {"words": f"Nothing was pruned: {words.why_all_stays(source, smaller)}."}
 
     network, origins, exit = smaller.network, [card.origins[module] for module in smaller.modules], None
-    said = words.about_the_cut(smaller, total, source.metric)
+    sentences = words.about_the_cut(source, smaller)
     if options.early_exit and len(origins) > 1:
         exit = calibrate(source.rank(network), DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop)
         network, origins = network.keep(exit.order), [origins[module] for module in exit.order]
-        record |= {"exits": _thinned(exit), "threshold": exit.chosen["threshold"]}
-        said += words.about_the_exit(exit, measure(network).macs)
+        record |= {"exits": _exit_table(exit), "threshold": exit.chosen["threshold"]}
+        sentences += words.about_the_exit(exit, measure(network).macs)
     elif options.early_exit:
-        said.append("One module is left, so there is no early exit.")
+        sentences.append("One module is left, so there is no early exit.")
     elif card.early_exit:
-        said.append("The early exit no longer applies; add --early-exit to calibrate it again.")
-    record["words"] = " ".join(said)
+        sentences.append("The early exit no longer applies; add --early-exit to calibrate it again.")
+    record["words"] = " ".join(sentences)
     changes = {
         "architecture": network.spec.to_dict(),
         "origins": origins,
@@ -65,18 +63,18 @@ def _choose(source: SourceModel) -> PrunedNetwork:
     if options.keep is not None:
         return source.recover(source.keep(order[: int(options.keep)]))
     if options.max_drop is not None and not options.early_exit:
-        return _smallest(source, options.max_drop, inside)
+        return _fewest_modules(source, options.max_drop, inside)
     if options.early_exit and options.alpha is None and not options.limits:
         return source.keep(order)
     modules = order[: len(above(ranking.scores, alpha))]
     if options.limits and not inside:
-        fitting = ranking.within()
+        fitting = ranking.within_limits()
         modules, inside = fitting or order[:1], not fitting
     kept = source.keep(modules)
     return source.recover(cut_inside(source, kept, alpha) if inside else kept)
 
 
-def _smallest(source: SourceModel, max_drop: float, inside: bool) -> PrunedNetwork:
+def _fewest_modules(source: SourceModel, max_drop: float, inside: bool) -> PrunedNetwork:
     """Return the fewest modules within `max_drop` points: as cut, then one fewer for as long as that recovers."""
     ranking, order, floor = source.ranking, source.ranking.order, source.metric - max_drop / 100
     enough = next(
@@ -93,7 +91,7 @@ def _smallest(source: SourceModel, max_drop: float, inside: bool) -> PrunedNetwo
     return best or source.recover(source.keep(order[:enough]), floor)
 
 
-def _thinned(exit: ExitCalibration) -> list[ExitRow]:
+def _exit_table(exit: ExitCalibration) -> list[ExitRow]:
     """Return the chosen threshold and the round ones that differ in cost, from low to high."""
     shown = {point["mean_macs"]: point for point in exit.curve if round(point["threshold"] * 100, 6) % 5 == 0}
     shown[exit.chosen["mean_macs"]] = exit.chosen

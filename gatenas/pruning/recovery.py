@@ -33,7 +33,7 @@ RELATIVE_RATE = 0.01
 that lost nearly all its MACs, and falls with the share lost, to a fifth."""
 EPOCHS_TO_CROP = 20
 """A shorter recovery only mirrors its images, so that the teacher's answers can be cached."""
-LEAST_TIME_SHARE = 0.25
+MIN_TIME_SHARE = 0.25
 """Recovery gets this share of `--time` even if the cut has used it up."""
 EXPORT_SECONDS, INT8_SECONDS = 5.0, 40.0
 """Kept back from `--time` for the export that a limit needs, and for quantising it."""
@@ -107,7 +107,7 @@ class SourceModel:
         if outcome.weights is None:
             if retrain:
                 raise GatenasError(f"Retraining failed: {outcome.error}")
-            say(f"Distilling failed, so the network stays as it was cut: {outcome.error}")
+            say(f"Distillation failed, so the pruned network was not fine-tuned: {outcome.error}")
             return cut
         helps = after > cut.metric or (cut.inside and after == cut.metric)
         used = (at_least is None or within_drop(after, at_least, 0)) if retrain else helps
@@ -142,7 +142,7 @@ class SourceModel:
         afterwards = self.seconds_per_image * macs_left**0.5 * held_out
         afterwards += EXPORT_SECONDS * self.options.exports + INT8_SECONDS * self.options.limits.int8
         left = self.began + self.options.seconds - time.monotonic() - afterwards
-        return max(left, LEAST_TIME_SHARE * self.options.seconds)
+        return max(left, MIN_TIME_SHARE * self.options.seconds)
 
     def _recipe(self, recipe: Recipe, cut: PrunedNetwork, macs_left: float, seconds: float | None) -> Recipe:
         if self.options.retrain:

@@ -48,7 +48,10 @@ def _difference(stored: Any, wanted: Any, key: str = "") -> str | None:
         keys = [k for k in stored | wanted if k in stored or wanted[k]]
         found = (_difference(stored.get(k), wanted.get(k), f"{key}.{k}".lstrip(".")) for k in keys)
         return next(filter(None, found), None)
-    return None if stored == wanted else f"{key} is {stored!r:.60} there and {wanted!r:.60} here"
+    if stored == wanted:
+        return None
+    before, now = ("not set" if value is None else f"{value!r:.60}" for value in (stored, wanted))
+    return "the images differ" if key == "data" else f"{key} was {before}, and is now {now}"
 
 
 def check_folder(folder: Path, kind: str, identity: Mapping[str, Any] | None = None) -> None:
@@ -67,7 +70,7 @@ def check_folder(folder: Path, kind: str, identity: Mapping[str, Any] | None = N
     if stored.kind != kind:
         raise GatenasError(f"{folder} holds the results of `{stored.kind}`. {mend}")
     if identity is not None and (difference := _difference(stored.identity, json.loads(json.dumps(identity)))):
-        raise GatenasError(f"{folder} holds a `{kind}` with other data or settings: {difference}. {mend}")
+        raise GatenasError(f"{folder} holds an earlier `{kind}` with other data or settings: {difference}. {mend}")
 
 
 @contextmanager

@@ -182,7 +182,7 @@ class RayExecutor:
 
         message = self._next_message()
         if isinstance(message, Exception):
-            raise GatenasError(f"Ray Tune stopped: {message}. The same command goes on from here.") from message
+            raise GatenasError(f"Ray Tune stopped: {message}. Run the same command to resume.") from message
         if message.worker in self._killed:
             return []
         if isinstance(message, Death):

@@ -59,7 +59,7 @@ class CrashGuard:
             key, self._held = taken[0].key, None
             attempt = self._next_attempt(key)
             if attempt.deaths >= ATTEMPTS:
-                reason = f"it killed its process {ATTEMPTS} times, by a crash or by using up the memory"
+                reason = f"it crashed or ran out of memory {ATTEMPTS} times"
                 self.tell(Update(key, 1.0, outcome=Outcome(error=reason)))
             elif attempt.deaths == ATTEMPTS - 1 and self._running:
                 self._held = taken

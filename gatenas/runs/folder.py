@@ -16,7 +16,6 @@ from gatenas.space.spec import Architecture
 
 SUMMARY, TRIALS, STUDY, CONFIG, BEST = "summary.json", "trials.csv", "study.db", "config.yaml", "best"
 REPORT = "report.html"
-PHASES = ("explore", "promote", "finalist", "augment", "final")
 PRUNING_KEYS = ("sparsity", "keep")
 
 Row = dict[str, Any]
@@ -30,12 +29,12 @@ def read_summary(run: str | Path, kinds: tuple[str, ...] = ("search",)) -> Any:
     """Return what a search, or a run of one of these kinds, has found so far."""
     path = Path(run) / SUMMARY
     if not path.is_file():
-        raise GatenasError(f"{run} is not a search, a comparison or a model: it has no {SUMMARY}.")
+        raise GatenasError(f"{run} is not the output folder of a gatenas command: it has no {SUMMARY}.")
     try:
         summary = json.loads(path.read_bytes())
         version, kind = int(summary["format"]), summary["kind"]
     except (ValueError, KeyError, TypeError):
-        raise GatenasError(f"{path} is damaged. The command that wrote it will write it again.") from None
+        raise GatenasError(f"{path} is damaged. Run the command that wrote it again, to rebuild it.") from None
     if version > FORMAT:
         raise GatenasError(f"{run} has run format {version}, and this gatenas reads {FORMAT}. Upgrade gatenas.")
     if kind not in kinds:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -68,7 +67,7 @@ def imported_model(
     return scored(model, images, device), images
 
 
-def identity(model: Model) -> dict[str, Any]:
+def identity(model: Model) -> dict[str, object]:
     """Return what a folder must match to be this import's."""
     record = model.card.history["imported"]
     keys = {key: record[key] for key in ("sha256", "classes", "mean", "std")}

@@ -157,7 +157,7 @@ class JobPool:
         self._release(attempt)
         self._check_device(reason)
         if out_of_memory and (change := self._shrink(task)):
-            say(f"{task.job.architecture.label} ran out of memory, so it goes on {change}.")
+            say(f"{task.job.architecture.label} ran out of memory. Retrying {change}.")
             self._waiting.appendleft(task)
         else:
             reason = (
@@ -204,7 +204,7 @@ class JobPool:
         except RuntimeError:
             raise DeviceLostError(
                 f"The GPU failed, and this process cannot use it again ({reason}). Finished work is kept: run the "
-                "same command in a new process to go on, with --eager if it fails again."
+                "same command in a new process to resume, with --eager if it fails again."
             ) from None
         gc.collect()  # a failed job's traceback can hold GPU memory in a cycle
         torch.cuda.empty_cache()  # cuBLAS and cuDNN allocate outside PyTorch's cache, and each stream has its own

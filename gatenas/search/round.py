@@ -159,7 +159,7 @@ class Round:
     def store_cut(self, source: Candidate, cut: CutResult, recipe: dict[str, Any]) -> dict[str, Any]:
         """Store the weights of a network that the gate cut, and score each alpha. Return JSON data for `recall_cut`."""
         spec, val = cut.network.spec, self.images.val.subset(FEWEST_VALIDATED)
-        for row, network in zip(cut.record["curve"], cut.rounds, strict=True):
+        for row, network in zip(cut.record["curve"], cut.curve_networks, strict=True):
             with accelerated(network, self.device):
                 logits = collect_votes(network, val).fused()
             row["val_metric"] = score(logits, val.labels, self.records.facts["metric"])

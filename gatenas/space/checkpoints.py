@@ -60,7 +60,7 @@ def load_into(model: nn.Module, path: Path, name: str, classifier: Sequence[str]
         raise GatenasError(f"{path} holds no weights. Save them with torch.save(model.state_dict(), FILE).")
     if any(key.startswith("branches.0.trunks.") for key in candidates[0]):
         raise GatenasError(
-            f"{path} is a gatenas model's weights. To go on from it: gatenas train DATA --from {path.parent}"
+            f"{path} is a gatenas model's weights. To fine-tune it: gatenas train DATA --from {path.parent}"
         )
     problems = []
     for tensors in candidates:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gatenas.errors import GatenasError, suggest
+from gatenas.records import Settings
 from gatenas.schema import Schema
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
@@ -132,13 +133,13 @@ class Space:
         choice = self.choices.get(key, ())
         return choice.points if isinstance(choice, Range) else choice
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Settings:
         """Return the space as `parse` reads it."""
         return {key: vars(c).copy() if isinstance(c, Range) else list(c) for key, c in self.choices.items()}
 
-    def sample(self, pick: Picker) -> dict[str, Any]:
+    def sample(self, pick: Picker) -> Settings:
         """Return a value for each key that matters. `pick` is asked only where there is a choice."""
-        chosen: dict[str, Any] = {}
+        chosen: Settings = {}
         for key in sorted(self.choices, key=lambda key: (key != "trunk", key not in PER_STAGE, KEYS.index(key))):
             if matters(key, chosen):
                 choice = self.choices[key]
@@ -146,7 +147,7 @@ class Space:
         return chosen
 
 
-def split_keys(chosen: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_keys(chosen: Mapping[str, Any]) -> tuple[Settings, Settings]:
     """Return the architecture's keys and the recipe's."""
     recipe = {key: value for key, value in chosen.items() if key in Recipe.model_fields}
     return {key: value for key, value in chosen.items() if key not in recipe}, recipe

@@ -11,11 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from gatenas.errors import GatenasError
+from gatenas.records import LayerRow
 from gatenas.space.network import Network, build
 from gatenas.space.spec import Architecture, Shape
 
 MACS_PER_ACTIVATION = 60
 MACS_PER_LAYER = 30_000
+"""What writing one activation, and calling one layer, cost a training step, in MACs."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,9 @@ class MacCounter(TorchDispatchMode):
 
 
 @torch.no_grad()
-def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
+def profile(network: Network) -> tuple[Cost, list[LayerRow]]:
     """Run one image, and return the cost with a row for each layer that has weights."""
-    rows: list[dict[str, object]] = []
+    rows: list[LayerRow] = []
     sizes: list[int] = []
     counted = 0
     counter = MacCounter()
@@ -89,8 +91,8 @@ def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
             return
         sizes.append(output.numel())
         if params := sum(parameter.numel() for parameter in module.parameters(recurse=False)):
-            row = {"layer": names[module], "type": type(module).__name__, "output": list(output.shape[1:])}
-            rows.append(row | {"params": params, "macs": counter.macs - counted})
+            kind, shape, macs = type(module).__name__, list(output.shape[1:]), counter.macs - counted
+            rows.append(LayerRow(layer=names[module], type=kind, output=shape, params=params, macs=macs))
             counted = counter.macs
 
     leaves = [
@@ -114,7 +116,7 @@ def trace(network: Network) -> tuple[Cost, list[dict[str, object]]]:
 
 def measure(network: Network) -> Cost:
     """Return a network's cost."""
-    return trace(network)[0]
+    return profile(network)[0]
 
 
 def cost_of(spec: Architecture, shape: Shape, classes: int) -> Cost:

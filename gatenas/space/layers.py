@@ -50,8 +50,8 @@ class Conv(nn.Conv2d):
             self.kernel_size,
             self.padding,
         )
-        plain = self.stride == self.dilation == (1, 1) and self.groups == 1 and self.padding_mode == "zeros"
-        return as_built and plain and width > 1 and width % 2 == 1 and inputs >= outputs
+        ordinary = self.stride == self.dilation == (1, 1) and self.groups == 1 and self.padding_mode == "zeros"
+        return as_built and ordinary and width > 1 and width % 2 == 1 and inputs >= outputs
 
     def _folded(self, x: Tensor, fold: int) -> Tensor:
         _, channels, height, width = x.shape

@@ -56,7 +56,3 @@ class Limits(Schema):
     def peak_usage(self, costs: Costs) -> float:
         """Return the share that these costs use of the tightest limit. Over 1 does not fit."""
         return max(self.usage(costs).values(), default=0.0)
-
-    def load(self, params: int, macs: int, latency_ms: float | None = None) -> float:
-        """Return `peak_usage` of these costs."""
-        return self.peak_usage(Costs(params, macs, latency_ms))

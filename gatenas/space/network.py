@@ -196,9 +196,6 @@ class Network(nn.Module):
         """The user's classifiers inside a network made by `gate`, and otherwise none."""
         return [branch.get_submodule("trunks.0") for branch in self.branches if self.spec.user_defined]
 
-    own = user_modules
-    """Another name for it."""
-
     def inherited_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that were trained elsewhere: a pretrained trunk's, or all of a user's module's."""
         pretrained = [parameter for trunk in self.trunks() for parameter in trunk.inherited_parameters()]
@@ -240,7 +237,7 @@ def build(
     if spec.user_defined and len(user_modules) != spec.modules:
         raise GatenasError(
             f"This network is made of {spec.modules} of your own modules. "
-            "Hand them over from Python, as in gatenas.load(path, modules=[...])."
+            "Pass them from Python, as in gatenas.load(path, modules=[...])."
         )
     branches: list[Branch] = []
     gate_kind, params = _gate_in_use(spec), 0

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import yaml
+
+from gatenas.records import Settings
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Preset:
     """A named architecture, with the image size and classes that its paper used."""
 
     family: str
-    keys: dict[str, Any]
+    keys: Settings
     native_size: int
     classes: int
 

@@ -69,7 +69,7 @@ def _local_file(spec: Architecture) -> Path | None:
     if isinstance(spec.pretrained, str):
         path = Path(spec.pretrained)
         if not path.is_file():
-            hint = f" To go on from a gatenas model: gatenas train DATA --from {path}" if path.is_dir() else ""
+            hint = f" To fine-tune a gatenas model: gatenas train DATA --from {path}" if path.is_dir() else ""
             raise GatenasError(f"architecture.pretrained: {path} is not a file.{hint}")
         return path
     from huggingface_hub import try_to_load_from_cache

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_serializer, model_validator
 
 from gatenas.errors import suggest
+from gatenas.records import Settings
 from gatenas.schema import Schema, Word, digest
 from gatenas.space import plugins
 from gatenas.space.layout import Layout
@@ -81,7 +82,7 @@ class Architecture(Schema):
     @model_validator(mode="after")
     def _buildable(self) -> Self:
         if not self.matters("taps") and self.taps:
-            raise ValueError(f"the trunk {self.trunk} has no stages to tap")
+            raise ValueError(f"taps needs a trunk with stages, and {self.trunk} has none")
         if not self.from_scratch:
             if self.placed and self.structure == "B":
                 raise ValueError(f"the trunk {self.trunk} takes blocks only in structure A")
@@ -118,7 +119,7 @@ class Architecture(Schema):
         shared = {key: value for key, value in values.items() if key not in NETWORK_KEYS}
         listed = tuple(cls.parse(shared | _entry_keys(entry), f"modules[{k}]") for k, entry in enumerate(entries))
         if any(module.user_defined for module in listed):
-            raise ValueError("a list of modules cannot hold trunk 'own'; hand your own modules to gatenas.gate")
+            raise ValueError("a list of modules cannot hold trunk 'own'; pass your own modules to gatenas.gate")
         if sum(module._rough_params() for module in listed if module.from_scratch) > MAX_PARAMS:
             raise ValueError(TOO_LARGE)
         whole = {key: values[key] for key in NETWORK_KEYS if key in values} | {"modules": len(listed)}
@@ -234,7 +235,7 @@ class Architecture(Schema):
             "share_views": self.views > 1,
         }.get(key, True)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Settings:
         """Return the keys that make this network what it is: none that cannot matter, and no unsearched default."""
         return {
             key: value
@@ -273,7 +274,7 @@ class Architecture(Schema):
         return " ".join(part for part in parts if part)
 
 
-def _entry_keys(entry: Any) -> dict[str, Any]:
+def _entry_keys(entry: Any) -> Settings:
     """Return the keys of one entry in a list of modules: a mapping, a spec, or the name of a trunk."""
     if isinstance(entry, Architecture):
         return {key: value for key, value in entry.given().items() if key not in NETWORK_KEYS}

@@ -75,9 +75,9 @@ def planted(data):
 
 def test_scores_remove_the_planted_parts_and_no_others(planted, data):
     batches = data[0].split(32)
-    *_, point = IterativePruner(planted, batches[:4], batches[4:]).under(0.05)
-    assert point.units == ("idle",) and point.network.wide.out_channels == 8
-    assert (point.network(data[0]) - planted(data[0])).abs().max() < 0.05
+    *_, step = IterativePruner(planted, batches[:4], batches[4:]).to_alpha(0.05)
+    assert step.units == ("idle",) and step.network.wide.out_channels == 8
+    assert (step.network(data[0]) - planted(data[0])).abs().max() < 0.05
     assert planted.wide.out_channels == 16
 
 
@@ -87,9 +87,9 @@ def test_a_copied_channel_goes_and_its_twin_takes_over(planted, data):
         doubled.wide.weight[twins], doubled.wide.bias[twins] = doubled.wide.weight[USEFUL], doubled.wide.bias[USEFUL]
         doubled.head.weight[:, twins] = doubled.head.weight[:, USEFUL] = doubled.head.weight[:, USEFUL] / 2
     batches = data[0].split(32)
-    *_, point = IterativePruner(doubled, batches[:4], batches[4:]).under(0.3)
-    assert point.network.wide.out_channels == 8
-    assert (point.network(data[0]) - doubled(data[0])).abs().mean() < 0.1 * doubled(data[0]).abs().mean()
+    *_, step = IterativePruner(doubled, batches[:4], batches[4:]).to_alpha(0.3)
+    assert step.network.wide.out_channels == 8
+    assert (step.network(data[0]) - doubled(data[0])).abs().mean() < 0.1 * doubled(data[0]).abs().mean()
 
 
 def test_learnt_gates_shut_the_planted_parts_and_the_cut_equals_the_gated_model(planted, data):

@@ -101,7 +101,7 @@ def test_without_a_gate_validation_ranks_the_modules(trained, prune):
     smaller, record = prune(model, keep=2)
     assert sorted(smaller.card.origins) == [1, 2] and {row["alpha"] for row in record["tradeoff"]} == {None}
     smaller, record = prune(model)
-    assert smaller is None and "no gate" in record["words"]
+    assert smaller is None and "equal gates" in record["words"]
 
 
 def test_the_models_alpha_is_the_default_and_the_tradeoff_is_true(trained, prune, tmp_path):

@@ -89,14 +89,18 @@ class ThreeKernelStem(nn.Module):
         return torch.cat([conv(x) for conv in self.convs], 1)
 
 
+def stem_halvings(spec: Architecture, shape: Shape) -> int:
+    """Return how many stride-2 convolutions the automatic stem has, or 0 for any other stem."""
+    auto = spec.from_scratch and spec.stem == "auto"
+    return max(0, math.ceil(math.log2(math.sqrt(shape[1] * shape[2]) / FIRST_STAGE_SIDE))) if auto else 0
+
+
 def _stem(spec: Architecture, shape: Shape) -> tuple[nn.Module, int]:
     """Return the stem and its output channels."""
-    channels, height, width = shape
-    outputs = spec.stem_width or spec.stage_widths[0]
+    channels, outputs = shape[0], spec.stem_width or spec.stage_widths[0]
     if spec.stem == "three-kernel":
         return ThreeKernelStem(channels, outputs), outputs
-    halvings = math.ceil(math.log2(math.sqrt(height * width) / FIRST_STAGE_SIDE)) if spec.stem == "auto" else 0
-    if halvings <= 0:
+    if not (halvings := stem_halvings(spec, shape)):
         return (nn.Identity(), channels) if spec.trunk == "plain" else (Conv(channels, outputs), outputs)
     layers: list[nn.Module] = [Conv(channels, outputs, 3, 2)]
     for _ in range(halvings - 1):
