@@ -161,7 +161,6 @@ class ImportRecord(TypedDict):
     std: list[float]
     assumed: list[str]
     """Those of `classes`, `size`, `mean` and `std` that the user did not give."""
-    better_classes: list[str] | None
     drawn_splits: list[str]
     """Held-out splits that gatenas drew, and that the checkpoint may therefore have trained on."""
 

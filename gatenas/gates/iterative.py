@@ -92,7 +92,7 @@ class IterativePruner(Generic[M]):
     def to_alpha(
         self, alpha: float, cost: CostName = "macs", start: PruningStep[M] | None = None, keep_ratio: float = KEEP_RATIO
     ) -> Iterator[PruningStep[M]]:
-        """Yield the network after each round, which leaves `keep_ratio` of the cost, until nothing scores under alpha."""
+        """Yield the network after each round until nothing scores under alpha. A round keeps `keep_ratio` or more."""
         step = start or PruningStep(self.source)
         while True:
             importance = self.importance(step)

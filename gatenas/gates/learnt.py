@@ -82,9 +82,7 @@ class Gates:
         smaller = self._without_shut()
         if alpha or limits:
             if len(self._recent_images) < 2 * MIN_REPAIR_IMAGES:
-                say(
-                    f"Scores come from only {len(self._recent_images)} images. Train first, or give add_gates a larger example."
-                )
+                say(f"Scoring on only {len(self._recent_images)} images. Train first, or pass a larger example.")
             batches = torch.stack(list(self._recent_images)).tensor_split(max(1, len(self._recent_images) // BATCH))
             pruner = IterativePruner(smaller, batches[::2], batches[1::2] or batches)
             steps = (

@@ -14,10 +14,12 @@ from gatenas.data.images import Split
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input
 from gatenas.errors import GatenasError
-from gatenas.gates.graph import DependencyGraph
+from gatenas.gates.cuts import cut
+from gatenas.gates.graph import ChannelGroup, DependencyGraph
 from gatenas.gates.iterative import KEEP_RATIO, IterativePruner, PruningStep
 from gatenas.gates.module_ranking import latency_if_exported, untimed_costs
 from gatenas.records import AlphaRow, CutRecord, PartRow
+from gatenas.space import reshape
 from gatenas.space.cost import measure
 from gatenas.space.layout import Layout, is_inside
 from gatenas.space.network import Network, inner_shape
@@ -95,6 +97,15 @@ def _module_gates(network: Network) -> list[nn.Module]:
     return [gate for branch in network.branches if isinstance(gate := branch.gate, nn.Module)]
 
 
+def _share_kept(graph: DependencyGraph, group: ChannelGroup, step: PruningStep[nn.Module]) -> float | None:
+    """Return the share of a group's channels that a step's network has, or None if they went with their unit."""
+    # A group's first writer may have gone, and it may share a layer's axis with others, so ask a whole axis.
+    for (path, axis), ids in graph.axes.items():
+        if path.endswith(".weight") and np.isin(ids, group.ids).all() and not is_inside(path, step.units):
+            return step.network.get_parameter(path).shape[axis] / len(ids)
+    return None
+
+
 def describe_parts(graph: DependencyGraph, source: nn.Module, step: PruningStep[nn.Module]) -> list[PartRow]:
     """Return the fate of each of the source's units and groups, in the network's order."""
     rows = [
@@ -103,14 +114,8 @@ def describe_parts(graph: DependencyGraph, source: nn.Module, step: PruningStep[
         if not is_inside(unit, step.units)
     ]
     for group in graph.groups:
-        # A group's first writer may have gone, and it may share a layer's axis with others, so ask a whole axis.
-        shares = [
-            step.network.get_parameter(path).shape[axis] / len(ids)
-            for (path, axis), ids in graph.axes.items()
-            if path.endswith(".weight") and np.isin(ids, group.ids).all() and not is_inside(path, step.units)
-        ]
-        if shares:
-            after = round(group.channels * shares[0])
+        if share := _share_kept(graph, group, step):
+            after = round(group.channels * share)
             rows.append(PartRow(path=group.name, kind="channels", before=group.channels, after=after))
     order = {path: index for index, (path, _) in enumerate(source.named_modules())}
     return sorted(rows, key=lambda row: order[row["path"]])
@@ -241,3 +246,25 @@ def cut_at_alpha(
     pruner = NetworkPruner(network, train, device, channels=channels)
     steps = list(pruner.to_alpha(alpha))
     return pruner.result(steps, steps[-1] if steps else None)
+
+
+def cut_to_layout(network: Network, train: Split, layout: Layout) -> Network:
+    """Return a copy of a network with a fitted head, in this layout. A layout gives widths, and scores pick channels.
+
+    A layout that no cut gives, such as one written by hand, keeps each layer's first channels.
+    """
+    target = copy.deepcopy(network)
+    reshape.apply(layout, target)
+    target.spec = network.spec.changed(layout=layout)
+    pruner = NetworkPruner(network, train).iterative
+    importance, lost = pruner.importance(PruningStep(pruner.source)), []
+    for group, ranking in zip(pruner.graph.groups, importance.rankings, strict=True):
+        share = _share_kept(pruner.graph, group, PruningStep(target, units=layout.removed)) or 1
+        ranking.loss(count := round(len(group.ids) * (1 - share)))  # which ranks that many
+        lost += ranking.ids[:count]
+    channels = np.array(lost, np.int64)
+    smaller = cut(pruner.source, pruner.graph, channels, layout.removed, importance.repairs(channels, layout.removed))
+    if widths_of(smaller) == widths_of(target):
+        pruner.recalibrate(smaller)
+        target.load_state_dict(smaller.state_dict())
+    return target

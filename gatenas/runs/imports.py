@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from gatenas.accel.device import pick_device
@@ -17,6 +18,7 @@ from gatenas.deploy.model import Model
 from gatenas.deploy.predict import probabilities
 from gatenas.deploy.provenance import card_fields
 from gatenas.errors import GatenasError
+from gatenas.progress import say
 from gatenas.space.fingerprints import file_hash
 from gatenas.space.imported import import_network
 from gatenas.space.recipe import Recipe
@@ -27,8 +29,11 @@ from gatenas.trainers.finish import scored
 CHECKED_IMAGES = 192
 """Training images on which the size and the class order are checked, unless there are too many classes for so few."""
 IMAGES_PER_CLASS = 8
-CLEARLY_BETTER = 0.1
-"""The gain in accuracy from which another class order is no accident."""
+SIGMAS = 3
+"""Classes change places only if a sign test on their images favours that by this many standard deviations."""
+NEAR_CHANCE = 1.5
+"""Times the accuracy of guessing."""
+MAX_NAMED = 5
 
 
 def imported_model(
@@ -46,14 +51,23 @@ def imported_model(
         with suppress(*[GatenasError] * (candidate is not specs[-1])):
             model = _unscored(candidate, settings, images, library)
             tried.append((*_best_order(model, images, device), model))
-    _, order, model = max(tried, key=lambda one: one[0])
-    if order == sorted(images.classes) and not options.classes and not isinstance(data, Images):
-        images, order = loading.load(data, options.changed(classes=order)), None  # torchvision puts 10 before 2
+    accuracy, order, model = max(tried, key=lambda one: one[0])
+    if order:
+        moved = [f"output {k} is {name}" for k, name in enumerate(order) if name != images.classes[k]]
+        found = ", ".join(moved[:MAX_NAMED]) + ", and so on" * (len(moved) > MAX_NAMED)
+        if options.classes or isinstance(data, Images):
+            raise GatenasError(
+                f"The class order is wrong: on the training images, {found}. Correct --classes, or leave it out."
+            )
+        say(f"The checkpoint's classes are not in the data's order, so its own is used: {found}.")
+        images = loading.load(data, options.changed(classes=order))
         model = _unscored(model.card.architecture, settings, images, library)
+    if accuracy < NEAR_CHANCE / len(images.classes):
+        say("The checkpoint is near chance on the training images. Check --data, --size, --mean and --std.")
     given = {"classes": options.classes, "size": settings.data.size or spec.image_size, "mean": mean, "std": std}
     model.card.history["imported"] = {
-        "checkpoint": spec.pretrained,
-        "sha256": file_hash(str(spec.pretrained)),
+        "checkpoint": str(spec.pretrained),
+        "sha256": str(file_hash(str(spec.pretrained))),
         "classes": list(images.classes),
         "size": list(images.shape[1:]),
         "resize": images.options.resize,
@@ -61,7 +75,6 @@ def imported_model(
         "mean": list(library.mean),
         "std": list(library.std),
         "assumed": [key for key, value in given.items() if not value],
-        "better_classes": order,
         "drawn_splits": [name for name in images.splits if name not in ("train", *images.given_splits)],
     }
     return scored(model, images, device), images
@@ -104,7 +117,7 @@ def _unscored(spec: Architecture, settings: Config, images: Images, library: Tra
 
 
 def _best_order(model: Model, images: Images, device: str) -> tuple[float, list[str] | None]:
-    """Return the training accuracy under the best order of the classes, and that order if it is clearly better."""
+    """Return the training accuracy under the best order of the classes, and that order if it is not the data's."""
     classes = len(images.classes)
     sample = images.train.subset(max(CHECKED_IMAGES, IMAGES_PER_CLASS * min(classes, 1000)))
     predicted = probabilities(model, sample, device)[0].argmax(1)
@@ -112,8 +125,25 @@ def _best_order(model: Model, images: Images, device: str) -> tuple[float, list[
     if classes > 1000:  # the assignment takes cubic time
         return accuracy, None
     counts = np.bincount(predicted * classes + sample.labels, minlength=classes**2).reshape(classes, classes)
-    outputs, labels = linear_sum_assignment(counts, maximize=True)
-    best = float(counts[outputs, labels].sum() / len(sample))
-    # Some order always flatters a network that only guesses, so it must also be right more often than wrong.
-    better = best >= max(accuracy, 0.5) + CLEARLY_BETTER
-    return best, [images.classes[label] for label in labels] if better else None
+    order = class_of_each_output(counts)
+    names = tuple(images.classes[label] for label in order)
+    return float(counts[range(classes), order].sum() / len(sample)), list(names) if names != images.classes else None
+
+
+def class_of_each_output(counts: NDArray[np.int64]) -> list[int]:
+    """Return the best assignment for an outputs x labels confusion matrix, with only the moves that are no accident.
+
+    Each cycle of the permutation is judged on its own images, so that two swapped classes show among hundreds.
+    """
+    best, order = linear_sum_assignment(counts, maximize=True)[1], list(range(len(counts)))
+    for first in range(len(counts)):
+        cycle = [first]
+        while best[cycle[-1]] > first:  # so each cycle is walked once, from its lowest output
+            cycle.append(int(best[cycle[-1]]))
+        before, after = counts[cycle, cycle].sum(), counts[cycle, best[cycle]].sum()
+        # Some order always flatters a network that only guesses, so it must also be right more often than wrong.
+        mostly_right = after > max(2 * before, counts[:, cycle].sum() / 2)
+        if best[cycle[-1]] == first and mostly_right and after - before >= SIGMAS * np.sqrt(after + before):
+            for output in cycle:
+                order[output] = int(best[output])
+    return order

@@ -60,8 +60,11 @@ def _narrow(network: nn.Module, path: str, widths: Widths) -> None:
     if not attributes:
         _narrow_tensor(owner, name, widths)
         return
-    if name == "head" and parent.count(".") == 1:  # a module's classifier, which has as many classes as the data
+    # The data sets two widths, whatever the layout was cut on: the number of classes, and grey or colour.
+    if name == "head" and parent.count(".") == 1:
         widths = widths[0], layer.out_features
+    elif isinstance(layer, nn.Conv2d) and layer.groups == 1 and {layer.in_channels, widths[0]} == {1, 3}:
+        widths = layer.in_channels, *widths[1:]
     vars(layer).update(zip(attributes, widths, strict=True))
     inputs, outputs, groups = (*widths, 1)[:3] if len(widths) > 1 else (1, *widths, 1)
     if inputs % groups or outputs % groups:

@@ -2,14 +2,18 @@
 
 import copy
 import re
+from dataclasses import replace
 
 import safetensors.torch
 import torch
 
 from gatenas.accel.device import seeded
+from gatenas.data.images import Images
 from gatenas.errors import GatenasError
+from gatenas.gates.networks import cut_to_layout
 from gatenas.space.network import Network, build
 from gatenas.trainers.batches import DeviceDataset
+from gatenas.trainers.continuation import fit_new_classes
 from gatenas.trainers.defaults import with_fitting_optimizer
 from gatenas.trainers.job import Job
 from gatenas.trainers.optim import Optimiser
@@ -21,7 +25,14 @@ GATE_BIAS = re.compile(r"branches\.\d+\.gate\.2\.bias")
 
 def initial_network(job: Job, dataset: DeviceDataset) -> Network:
     """Return the network that the job starts from, with its parent's weights if it has one."""
-    network = _seeded_network(job, dataset) if job.start is None else copy.deepcopy(job.start)
+    spec = job.architecture
+    if job.start is not None:
+        network = copy.deepcopy(job.start)
+    elif spec.fine_tuned and spec.layout and spec.layout.widths and not job.parent:
+        whole = _seeded_network(replace(job, architecture=spec.changed(layout=None)), dataset)
+        network = cut_to_layout(_with_fitted_heads(whole, dataset.images), dataset.images.train, spec.layout)
+    else:
+        network = _seeded_network(job, dataset)
     if job.parent:
         _load_parent(job, network)
     return network
@@ -65,6 +76,15 @@ def _seeded_network(job: Job, dataset: DeviceDataset) -> Network:
         network.std.fill_(1 / 255)
     elif job.recipe.pixels == "standard":
         network.normalize(dataset.statistics)
+    return network
+
+
+def _with_fitted_heads(network: Network, images: Images) -> Network:
+    """Fit the heads to the data, since a channel's score is its effect on the logits."""
+    zeros = {name: torch.zeros_like(value) for name, value in network.state_dict().items() if HEAD.fullmatch(name)}
+    network.load_state_dict(zeros, strict=False)
+    heads = fit_new_classes(network, (), images, torch.device("cpu"))
+    network.load_state_dict(safetensors.torch.load(heads), strict=False)
     return network
 
 

@@ -114,7 +114,7 @@ def test_gates_prune_to_a_limit_or_at_alpha_with_no_training(planted, data):
     torch.testing.assert_close(model(data[0]), planted(data[0]))
     for smaller in (gates.prune(max_params=800), gates.prune(alpha=0.1), gates.prune(max_macs="105k")):
         assert sum(p.numel() for p in smaller.parameters()) <= 800 and accuracy(smaller, data) > 0.98
-    with pytest.raises(GatenasError, match="Raise that limit"):
+    with pytest.raises(GatenasError, match="max-params cannot be met"):
         gates.prune(max_params=10)
     with pytest.raises(GatenasError, match="either an alpha"):
         gates.prune(0.1, max_params=800)

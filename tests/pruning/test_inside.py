@@ -4,7 +4,9 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -20,6 +22,8 @@ from gatenas.space.limits import Limits
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
 from gatenas.trainers import loop
+from gatenas.trainers.batches import DeviceDataset
+from gatenas.trainers.start import initial_network
 
 REAL_LATENCY = CostMeter.latency_ms
 
@@ -61,6 +65,30 @@ def test_alpha_is_the_default_and_zero_removes_nothing(model):
     nothing = gatenas.prune(model, alpha=0, out="nothing")
     assert not nothing.changed and not Path("nothing").exists() and "under alpha 0" in nothing.pruning["words"]
     assert nothing.removed == {"modules": 0, "units": 0, "channels": 0} and len(nothing.pruning["cut"]["curve"]) > 2
+
+
+def test_a_pruned_architecture_retrains_and_takes_other_classes_and_colours(model, patterns):
+    small = gatenas.prune(model, max_params=model.params // 8, retrain=True, out="small")
+    recovery, widths = small.pruning["recovery"], small.architecture["layout"]["widths"]
+    assert recovery["method"] == "retrain" and small.val_metric == pytest.approx(recovery["after"])
+    assert small.test_accuracy > 0.9 and {"branches.0.head", "branches.0.trunks.0.0"} <= set(widths)
+    (config,), (pixels, labels) = gatenas.export(small, "config").files, patterns(96, 0, channels=3)
+    for classes in (2, 5):
+        other = gatenas.train((pixels, np.arange(len(labels)) % classes), config, epochs=0.5)
+        assert gatenas.load(other).network(torch.rand(1, 3, 12, 12)).shape == (1, classes)
+
+
+def test_a_layout_keeps_the_pretrained_channels_that_matter(tiny, tiny_job, timm_weights):
+    keys = {"trunk": "timm:test_resnet", "pretrained": str(timm_weights("test_resnet")), "stages": 2, "taps": True}
+    weights = safetensors.torch.load_file(keys["pretrained"])
+    weights["layer1.0.conv2.weight"][:, :16] = 0  # nothing reads the first half of conv1's channels
+    safetensors.torch.save_file(weights, "half.safetensors")
+    unit = "branches.0.trunks.0.1.0.0"
+    widths = {f"{unit}.conv1": (32, 16, 1), f"{unit}.bn1": (16,), f"{unit}.conv2": (16, 32, 1)}
+    job = tiny_job(keys | {"pretrained": "half.safetensors", "layout": {"widths": widths}})
+    network = initial_network(job, DeviceDataset(tiny, torch.device("cpu")))
+    assert network.spec == job.architecture and all(weight.requires_grad for weight in network.parameters())
+    assert torch.equal(network.get_parameter(f"{unit}.conv1.weight"), weights["layer1.0.conv1.weight"][16:])
 
 
 def test_max_drop_holds(model):

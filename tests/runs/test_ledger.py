@@ -25,13 +25,13 @@ def test_a_folder_serves_one_process_and_one_purpose(tmp_path):
         (tmp_path / "work").touch()
         with pytest.raises(GatenasError, match="Another gatenas"), claim(tmp_path, "search", {"space": {"width": 8}}):
             pass
-    with pytest.raises(GatenasError, match=r"space\.width is 8 there and 9"):
+    with pytest.raises(GatenasError, match=r"space\.width was 8, and is now 9"):
         check_folder(tmp_path, "search", {"space": {"width": 9}})
 
 
 def test_a_folder_keeps_its_format_and_matches_newer_settings_that_are_off(tmp_path):
     (tmp_path / MARKER).write_text(json.dumps({"format": 1, "kind": "search", "identity": {"seed": 0}}))
-    with pytest.raises(GatenasError, match="int8 is None there and True"):
+    with pytest.raises(GatenasError, match="int8 was not set, and is now True"):
         check_folder(tmp_path, "search", {"seed": 0, "int8": True})
     with claim(tmp_path, "search", {"seed": 0, "int8": False}), claim(tmp_path / "new", "search", {}):
         formats = [json.loads((folder / MARKER).read_text())["format"] for folder in (tmp_path, tmp_path / "new")]
@@ -84,5 +84,5 @@ for _ in range({ATTEMPTS + 1}):
 """
     *deaths, errors, last = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
     assert (deaths, last) == (["9"] * ATTEMPTS, "0")
-    assert errors == f"['it killed its process {ATTEMPTS} times, by a crash or by using up the memory', None]"
+    assert errors == f"['it crashed or ran out of memory {ATTEMPTS} times', None]"
     assert not list(tmp_path.glob("jobs/*.running"))

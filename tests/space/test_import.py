@@ -10,6 +10,7 @@ from torchvision import transforms
 
 import gatenas
 from gatenas import GatenasError, cli
+from gatenas.runs.imports import class_of_each_output
 
 ARCH = "timm:test_resnet"
 COLOURS = {"2": (200, 60, 60), "10": (60, 200, 60), "1": (60, 60, 200)}
@@ -68,7 +69,7 @@ def test_an_imported_model_answers_as_the_checkpoint_did_and_is_an_ordinary_mode
     files, images, labels = pictures(photos, "test")
     expected = original(images)
     assert result.test_accuracy == (expected.argmax(1) == labels).float().mean() == 1
-    assert (result.imported["assumed"], result.imported["better_classes"]) == ([], None)
+    assert result.imported["assumed"] == []
     assert result.imported["drawn_splits"] == ["val"]
     raw = images * torch.tensor(STD)[:, None, None] + torch.tensor(MEAN)[:, None, None]
     torch.testing.assert_close(gatenas.load(result).network(raw), expected, rtol=1e-4, atol=1e-4)
@@ -100,11 +101,18 @@ def test_the_command_reads_a_file_of_classes_and_can_be_repeated(checkpoint, pho
         gatenas.import_model(checkpoint, ARCH, photos, **GIVEN | {"mean": 0.5}, out="model")
 
 
-def test_a_wrong_class_order_is_named_with_the_right_one(checkpoint, photos, capsys):
-    result = gatenas.import_model(checkpoint, ARCH, photos, **GIVEN | {"classes": None})
-    assert result.test_accuracy < 0.5
-    result.print()
-    assert "--classes 10,2,1" in capsys.readouterr().out
+def test_the_class_order_is_found_if_it_is_not_given(checkpoint, photos, caplog):
+    with caplog.at_level("INFO", "gatenas"):
+        result = gatenas.import_model(checkpoint, ARCH, photos, **GIVEN | {"classes": None})
+    assert (result.imported["classes"], result.test_accuracy) == (ORDER, 1) and "output 0 is 10" in caplog.text
+
+
+def test_two_swapped_classes_show_among_many_and_guesses_move_nothing():
+    swapped = [*range(98), 99, 98]
+    assert class_of_each_output(8 * np.eye(100, dtype=int)[swapped]) == swapped
+    for classes in (2, 3, 10, 100):
+        guesses = np.random.default_rng(0).multinomial(max(192, 8 * classes), [classes**-2] * classes**2, 20)
+        assert all(class_of_each_output(one.reshape(classes, -1)) == list(range(classes)) for one in guesses)
 
 
 def test_numbered_folders_may_be_in_image_folders_order(checkpoint, photos):
@@ -137,6 +145,7 @@ def test_thumbnails_are_enlarged_only_if_the_checkpoint_was_trained_so(checkpoin
         ({"arch": "torchvision:resnet-18"}, "Did you mean 'resnet18'"),
         ({"checkpoint": "."}, "is not a file"),
         ({"classes": "clases.txt"}, "neither a file nor a list"),
+        ({"classes": ["1", "2", "10"]}, "order is wrong: on the training images, output 0 is 10, output 2 is 1"),
         ({"classes": ["1", "2", "3"]}, "differ in"),
         ({"classes": {"1": 0, "2": 0, "10": 1}}, "positions 0 to 2"),
         ({"mean": "123.7,116.3,103.5"}, "divide"),

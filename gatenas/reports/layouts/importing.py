@@ -1,7 +1,5 @@
 """What `import` made."""
 
-import shlex
-
 from gatenas.records import ModelSummary
 from gatenas.reports.layouts.networks import model
 from gatenas.reports.layouts.parts import Parts, facts_table
@@ -30,12 +28,6 @@ def imported(result: ModelSummary) -> Parts:
         }
     )
     yield from model(result)
-    if order := record["better_classes"]:
-        names = shlex.quote(",".join(order)) if len(order) <= MOST_NAMED else "FILE, with better_classes from --json"
-        yield (
-            "The class order looks wrong: the checkpoint is right far more often in another. "
-            f"Import it again, into a new folder, with --classes {names}"
-        )
     if drawn := " and ".join(SPLIT_WORDS[split] for split in record["drawn_splits"]):
         yield (
             f"The {drawn} images were drawn from the data's training images. If the checkpoint trained on those, "
