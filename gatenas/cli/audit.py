@@ -21,7 +21,7 @@ def audit(
     eager: Eager = False,
     as_json: Json = False,
 ) -> None:
-    """Check a data set for leaks between splits, wrong labels and outliers.
+    """Check a data set for leaks, wrong labels and outliers.
 
     No file of the data is changed.
     """

@@ -16,7 +16,7 @@ def compare(
     data: Annotated[
         str | None,
         Argument(
-            metavar="[DATA|RUN]", help=f"{DATA_HELP} Or a search's folder, to compare its winner with its baseline."
+            metavar="DATA|RUN", help=f"{DATA_HELP} Or a search's folder, to compare its winner with its baseline."
         ),
     ] = None,
     arch: Annotated[
@@ -43,7 +43,7 @@ def compare(
     plugin: shared.Plugin = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Compare networks or settings over several seeds, with confidence intervals."""
+    """Compare networks or settings, with confidence intervals."""
     if table not in ("table", "csv", "markdown", "latex"):
         raise GatenasError(f"--format {table}: choose table, csv, markdown or latex.")
     given = dict(locals())

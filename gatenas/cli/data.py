@@ -12,7 +12,7 @@ from gatenas.text import byte_size, printable
 @app.command(epilog="Example: gatenas evaluate results/photos/best new-photos/")
 def evaluate(
     model: Model,
-    data: Annotated[str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: the model's own.")] = None,
+    data: Annotated[str | None, Argument(metavar="DATA", help=f"{DATA_HELP} Default: the model's own.")] = None,
     device: Device = None,
     eager: Eager = False,
     plugin: Plugin = None,
@@ -28,7 +28,7 @@ def evaluate(
 @app.command(epilog="Example: gatenas inspect mams-b4 --classes 100")
 def inspect(
     target: Annotated[
-        str | None, Argument(metavar="[PRESET|FILE|MODEL|RUN|DATA]", help="Default: list the presets.")
+        str | None, Argument(metavar="PRESET|FILE|MODEL|RUN|DATA", help="Default: list the presets.")
     ] = None,
     classes: Annotated[int | None, option("--classes", "N", "Number of classes, for an architecture's cost.")] = None,
     csv: Annotated[

@@ -31,7 +31,7 @@ def export(
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
-    """Export a model to ONNX, LiteRT or torch.export, or write a search's best configs."""
+    """Export to ONNX, LiteRT, torch.export or a config file."""
     show(call("export", locals()), as_json)
 
 

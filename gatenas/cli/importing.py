@@ -32,5 +32,5 @@ def import_model(
     eager: Eager = False,
     as_json: Json = False,
 ) -> None:
-    """Import a trained timm or torchvision checkpoint, to prune or export it."""
+    """Import a timm or torchvision checkpoint as a model."""
     show(call("import_model", locals()), as_json)

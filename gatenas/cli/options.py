@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gatenas.reports.results import Result
 
 app = typer.Typer(
-    help="Find, train, prune and export a small image classifier that fits your device.",
+    help="Find, train, prune and export a small image classifier for your device.",
     epilog="Example: gatenas search photos/ --max-latency-ms 5 --time 10m",
     no_args_is_help=True,
     add_completion=False,
@@ -50,7 +50,7 @@ def option(name: str, metavar: str, help: str, **settings: Any) -> Any:
 
 
 DATA_HELP = "Class folders, an archive, a CSV of paths and labels, an .npz, or a name such as cifar10."
-Data = Annotated[str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: a built-in sample.")]
+Data = Annotated[str | None, Argument(metavar="DATA", help=f"{DATA_HELP} Default: a built-in sample.")]
 OwnData = Annotated[str | None, option("--data", "DATA", "The data that the model was trained on, if it has moved.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, or a search's folder for its best model.")]
 Out = Annotated[str | None, option("--out", "DIR", "Output folder. Default: a folder in results/.")]

@@ -16,5 +16,5 @@ def report(
     plugin: Plugin = None,
     as_json: Json = False,
 ) -> None:
-    """Write report.html for a run or a model, even while a search is running."""
+    """Write report.html for a model or a run, even a running one."""
     show(call("report", locals()), as_json)

@@ -44,7 +44,7 @@ def search(
     plugin: shared.Plugin = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Find, train, prune and export the best network that fits your limits.
+    """Find, train and export the best network within your limits.
 
     Run the same command again to resume, or with a larger --time or --trials to extend the search.
     """

@@ -6,7 +6,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gatenas.deploy.card import CARD, model_folder
+from gatenas.deploy.card import CARD, ONNX, model_folder
+from gatenas.reports.costs import suits_litert
 from gatenas.reports.subject import Subject
 from gatenas.runs.folder import CONFIG
 from gatenas.space.plugins import BUILT_IN
@@ -62,8 +63,11 @@ def commands(subject: Subject) -> dict[str, Command]:
         files = subject.images and subject.images.val.paths
         picture = near(files[0]) if files and Path(files[0]).is_file() else Placeholder("IMAGE")
         offer("predict", "Label an image, or a folder", "predict", model, picture, *plugin)
-        offer("export", "Export to ONNX", "export", model, "--format", "onnx", *plugin)
-        offer("prune", "Prune, losing at most 1 point", "prune", model, "--max-drop", 1, *plugin)
+        if suits_litert(subject.limits, card.early_exit):
+            offer("export", "Export to LiteRT", "export", model, "--format", "litert", *plugin)
+        elif not (model_folder(folder) / ONNX).is_file():
+            offer("export", "Export to ONNX", "export", model, "--format", "onnx", *plugin)
+        offer("prune", "Prune for at most 1 point", "prune", model, "--max-drop", 1, *plugin)
         offer("audit", "Check every label", "audit", data)
         offer("continue", "Fine-tune on new images", "train", data, "--from", model, *plugin)
         if not search and not {"imported", "continued", "pruning"} & card.history.keys():
@@ -83,5 +87,5 @@ def commands(subject: Subject) -> dict[str, Command]:
         if source and search["state"] == "running":
             offer("resume", "Resume, if it has stopped", *with_config, run)
         elif source and any(row["baseline"] and not row["winner"] for row in search["finalists"]):
-            offer("compare", "Train the baseline for as long", "compare", run, *plugin)
+            offer("compare", "Train the baseline fully", "compare", run, *plugin)
     return found and {"cd": _command("First go to this folder", "cd", base)} | found

@@ -57,3 +57,8 @@ def runtime_name(latency: LatencySource) -> str:
 def precision(model: ModelMetrics) -> str:
     """Return the precision that a model's size and RAM are for."""
     return "int8" if model.get("int8") else "float32"
+
+
+def suits_litert(limits: Settings, early_exit: object) -> bool:
+    """Return whether to suggest LiteRT: limits on memory point to a small device, and its files have no early exit."""
+    return bool(limits.get("max_size") or limits.get("max_ram")) and not early_exit

@@ -142,6 +142,9 @@ def removals(cuts: list[ModuleRemoval], rows: list[ModuleRow], recipe: Settings,
             )
             for module in cut["removed"]
         ]
-        loss = f"That took validation {metric} from {percent(cut['before'])} to {percent(cut['after'])}."
+        before, after = percent(cut["before"]), percent(cut["after"])
+        loss = f"Validation {metric} " + (
+            f"stayed at {after}." if before == after else f"went from {before} to {after}."
+        )
         sentences.append(" ".join([*reasons, loss]))
     return sentences

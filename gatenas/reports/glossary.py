@@ -55,8 +55,9 @@ def _explain(word: str, shape: Sequence[int] | None) -> tuple[str, str] | None:
     if (match := re.fullmatch(r"(\d+)px", word)) and shape:
         side, (channels, height, width) = int(match[1]), shape
         _, *inner = inner_shape(Architecture(image_size=side), (channels, height, width))
+        change = f"from {height} × {width} to" if inner != [height, width] else "the images are already"
         return "px", (
             f"The network resizes its input to about the area of {side} × {side} pixels, and keeps the aspect ratio: "
-            f"here from {height} × {width} to {inner[0]} × {inner[1]}."
+            f"here {change} {inner[0]} × {inner[1]}."
         )
     return None

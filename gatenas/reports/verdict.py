@@ -63,7 +63,7 @@ def context(subject: Subject) -> list[str]:
             f"In float32, accuracy is {percent(before)} on the same {subject.count_of(split)}."
         )
     if figures.get("test_twins"):
-        found.append(f"Test accuracy is {with_duplicates(figures)}. Every other figure leaves those out.")
+        found.append(f"Test accuracy would be {with_duplicates(figures)}. Every figure here leaves those out.")
     return list(filter(None, found))
 
 

@@ -192,7 +192,7 @@ def test_test_images_are_scored_on_the_device_that_trained(compare, monkeypatch)
         ),
         ({"difference": 0.0, "low": None, "high": None}, "b is level with a on validation images: too few seeds"),
         ({"difference": -0.25, "low": -3.42, "high": 2.92, "seeds": 2}, "interval -100.00 to +100.00"),
-        ({"difference": 0.49, "low": 0.4, "high": 0.58, "seeds": 2}, "though other images could differ"),
+        ({"difference": 0.49, "low": 0.4, "high": 0.58, "seeds": 2}, "2 seeds; other images could differ"),
     ],
 )
 def test_a_margin_is_worded_result_first(margin, words):

@@ -31,7 +31,7 @@ def test_a_short_runs_margin_is_not_credited_to_the_final_model(search, altered,
     margin = {"difference": 0.012, "low": -3.42, "high": 2.92, "seeds": 2, "images": 30, "words": "Stored words."}
     page = write_report(altered(margin=margin))
     assert "baseline" not in words(page, "verdict")
-    assert re.search(r"In runs of .* 1.20 points above .* not significant .*-100.00 to \+100.00", words(page, HEADER))
+    assert re.search(r"No significant lead .*: \+1.20 points .* in runs of .*-100.00 to \+100.00", words(page, HEADER))
 
 
 def test_the_winners_two_accuracies_and_latencies_are_explained(search, altered, words):
@@ -120,7 +120,7 @@ def test_a_module_that_keep_forced_out_is_not_called_a_closed_gate(model, words)
     page, (cut,) = write_report(model), Card.read(model).history["cuts"]
     said = words(page, "network")
     assert f"Module {cut['removed'][0]} was removed at epoch {cut['epoch']:.3g} because the recipe has keep: 2." in said
-    assert f"from {cut['before']:.2%} to {cut['after']:.2%}" in said
+    assert re.search(f"Validation accuracy (went from {cut['before']:.2%} to|stayed at) {cut['after']:.2%}", said)
     assert re.search(r"removed with a share of [1-9]\d%", words(page, "gate"))
 
 
@@ -229,7 +229,9 @@ def test_folders_of_format_1_are_reported_in_todays_words(tmp_path, words):
     stored = shutil.copytree(Path(__file__).parents[1] / "released/format1", tmp_path / "stored")
     page = write_report(stored / "search")
     assert "Horizontal flips off, random crops off." in words(page, "record")
-    assert "15.28 points above the baseline, resnet w2 d1, on validation images: not significant" in words(page, HEADER)
+    assert "No significant lead over the baseline, resnet w2 d1: +15.28 points on validation images" in words(
+        page, HEADER
+    )
     assert Card.read(stored / "fine-tune").recipe.optimizer == "muon"
     assert "optimizer: adamw" in words(write_report(stored / "fine-tune"), "record")
 
@@ -248,9 +250,7 @@ def test_a_search_ends_with_one_screen(search, capsys):
     gatenas.inspect(search).print()
     lines = capsys.readouterr().out.splitlines()
     assert sum(1 + len(line) // 100 for line in lines) <= 24
-    assert re.search(
-        r"Test accuracy .*MACs \(limit 200k\).* the baseline\. .*Next: +gatenas predict '", " ".join(lines)
-    )
+    assert re.search(r"Test accuracy .*MACs \(limit 200k\).* the baseline, .*Next: +gatenas predict '", " ".join(lines))
 
 
 @pytest.mark.parametrize("summary", [None, "not json", "[]", '{"kind": "other", "format": 1}'])

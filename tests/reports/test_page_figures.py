@@ -125,7 +125,7 @@ def test_a_gate_that_closed_is_given_as_the_reason():
     cuts, rows = [{"epoch": 2, "removed": [1], "before": 0.9, "after": 0.89}], [{"module": 1, "score": 0.01}]
     assert drawing.removals(cuts, rows, {"alpha": 0.1, "keep": 1}, True, "accuracy") == [
         "Module 1 was removed at epoch 2 because its gate score, 0.01, was under alpha 0.1. "
-        "That took validation accuracy from 90.00% to 89.00%."
+        "Validation accuracy went from 90.00% to 89.00%."
     ]
 
 

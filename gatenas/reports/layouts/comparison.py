@@ -12,19 +12,27 @@ def margin_sentence(margin: Values, ours: str, theirs: str, split: str = "valida
     """Word a `stats.Margin`, as stored: "b is 1.20 points above a on 500 validation images: not significant (...)."."""
     difference, low, high = margin["difference"], margin["low"], margin["high"]
     gap = f"{100 * abs(difference):.2f} points {'below' if difference < 0 else 'above'}"
-    images = plural(margin["images"], f"{split} image") if margin.get("images") else f"{split} images"
-    result = f"{ours} is {gap if round(difference, 4) else 'level with'} {theirs} on {images}"
+    result = f"{ours} is {gap if round(difference, 4) else 'level with'} {theirs} on {margin_images(margin, split)}"
     if low is None:
         return f"{result}: too few seeds for a confidence interval."
-    notes = [f"95% confidence interval {100 * max(low, -1):+.2f} to {100 * min(high, 1):+.2f}"]
+    return f"{result}: {'not ' * (low <= 0 <= high)}significant ({margin_interval(margin)})."
+
+
+def margin_images(margin: Values, split: str = "validation") -> str:
+    """Write `500 validation images`."""
+    return plural(margin["images"], f"{split} image") if margin.get("images") else f"{split} images"
+
+
+def margin_interval(margin: Values) -> str:
+    """Write a margin's interval in points, and what it covers."""
+    notes = [f"95% confidence interval {100 * max(margin['low'], -1):+.2f} to {100 * min(margin['high'], 1):+.2f}"]
     if margin.get("seeds"):
         notes.append(plural(margin["seeds"], "seed"))
+    if not margin.get("images"):  # run format 1 took the images as given
+        notes.append("other images could differ")
     if margin.get("candidates", 1) > 1:
         notes.append(f"corrected for {margin['candidates']} comparisons")
-    verdict = "not significant" if low <= 0 <= high else "significant"
-    if not margin.get("images") and verdict == "significant":  # format 1 took the images as given
-        verdict = "significant across seeds, though other images could differ"
-    return f"{result}: {verdict} ({'; '.join(notes)})."
+    return "; ".join(notes)
 
 
 def comparison_table(result: ComparisonSummary, raw: bool = False) -> Table:

@@ -3,7 +3,8 @@
 import shlex
 
 from gatenas.records import MarginRecord, ModelSummary
-from gatenas.reports.layouts.comparison import margin_sentence
+from gatenas.reports.costs import suits_litert
+from gatenas.reports.layouts.comparison import margin_images, margin_interval
 from gatenas.reports.layouts.parts import Parts, model_facts, report_line
 from gatenas.reports.tables import Table
 from gatenas.runs.folder import outline
@@ -40,14 +41,17 @@ def _budget(budget: Budget) -> str:
 def _margin(margin: MarginRecord, finalists: list[FinalistRow]) -> str:
     baseline = next(row for row in finalists if row["baseline"])
     rival = next(row for row in finalists if not row["baseline"])
-    runs = f"In runs of {plural(rival['epochs'], 'epoch')}"
+    bounded = margin["low"] is not None  # run format 1 has no interval for one seed
+    figures = (
+        f"{100 * margin['difference']:+.2f} points on {margin_images(margin)}, in runs of "
+        f"{plural(rival['epochs'], 'epoch')} ({margin_interval(margin) if bounded else 'one seed'})."
+    )
     if baseline["winner"]:
-        return "The baseline won. " + margin_sentence(margin, f"{runs}, the runner-up, {rival['label']},", "it")
-    beat = margin["low"] is not None and margin["low"] > 0
-    verdict = "It beat the baseline." if beat else "It has no significant lead over the baseline."
-    detail = margin_sentence(margin, f"{runs}, the winner", f"the baseline, {baseline['label']},")
+        return f"The baseline won. Against it, the runner-up, {rival['label']}, had {figures}"
+    verdict = "Beat" if bounded and margin["low"] > 0 else "No significant lead over"
     behind = rival.get("favourite") and rival["mean"] < baseline["mean"]
-    return f"{verdict} {detail}" + " It was chosen for its better linear probe, which saw more images." * bool(behind)
+    reason = " The winner was chosen for its better linear probe, which saw more images." if behind else ""
+    return f"{verdict} the baseline, {baseline['label']}: {figures}{reason}"
 
 
 def _augmentation(used: Augmentation) -> str:
@@ -126,7 +130,7 @@ def search(result: SearchSummary) -> Parts:
     yield "\n".join(filter(None, lines))
     run = shlex.quote(result["path"])
     steps = [f"gatenas predict {run} IMAGE"]
-    if (result["limits"].get("max_size") or result["limits"].get("max_ram")) and not best["early_exit"]:
+    if suits_litert(result["limits"], best["early_exit"]):
         steps.append(f"gatenas export {run} --format litert    # for a phone or a microcontroller")
     if any(row["baseline"] and not row["winner"] for row in result["finalists"]):
         steps.append(f"gatenas compare {run}    # train the baseline for as long, and test both")
