@@ -62,7 +62,7 @@ def export(
         raise GatenasError("--top takes a number of configs, at least 1, and goes with --format config.")
     if int8 and fp16:
         raise GatenasError("Choose one of --int8 and --fp16.")
-    if for_model and format not in ("onnx", "litert"):
+    if for_model and format in ("config", "pt2"):
         raise GatenasError(
             f"--{'int8' if int8 else 'fp16' if fp16 else 'native-size'} goes with --format onnx or litert."
         )

@@ -13,6 +13,8 @@ from gatenas.space.layout import is_inside
 
 STEPS_AHEAD = 2
 """Up to twice `ROUND_TO` channels go in one move, since a runtime pads to 16 and the first eight may save no time."""
+MIN_ALPHA = 1e-6
+"""Dead channels score exactly 0, and alpha 0 removes nothing, so a cut of those alone is recorded at this alpha."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def select(
         best = int(ratios.argmin())
         if ratios[best] == math.inf or (score := score_of(losses[best], scale * (left - shares[best]))) >= alpha:
             break
-        state, left, highest = states[best], float(shares[best]), max(highest, float(score))
+        state, left, highest = states[best], float(shares[best]), max(highest, float(score), min(MIN_ALPHA, alpha))
         if positions[best] < len(sizes):
             taken[positions[best]] = moves[best][2]
     channels = [ranking.ids[: size[0] - size[n]] for ranking, size, n in zip(rankings, sizes, taken, strict=True)]

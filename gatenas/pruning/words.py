@@ -52,9 +52,10 @@ def about_the_cut(source: SourceModel, smaller: PrunedNetwork) -> list[str]:
 
 
 def _inside(cut: CutRecord) -> list[str]:
-    (before, after), units, channels = cut["image_size"], cut["removed"]["units"], cut["removed"]["channels"]
-    removed = [f"removed {plural(units, 'unit')} and {plural(channels, 'channel')} at alpha {cut['alpha']:.2g}"]
-    return removed * bool(units or channels) + [f"shrank the image from {before} to {after} px"] * (before != after)
+    (before, after), counts = cut["image_size"], cut["removed"]
+    gone = [plural(n, noun) for noun, n in (("unit", counts["units"]), ("channel", counts["channels"])) if n]
+    removed = [f"removed {' and '.join(gone)} at alpha {cut['alpha']:.2g}"]
+    return removed * bool(gone) + [f"shrank the image from {before} to {after} px"] * (before != after)
 
 
 def about_the_exit(exit: ExitCalibration, macs: int) -> list[str]:

@@ -82,8 +82,8 @@ def test_an_imported_model_is_pruned_reported_and_trained_on_without_its_checkpo
     result = gatenas.import_model(checkpoint, ARCH, photos, **GIVEN)
     checkpoint.unlink()
     assert "test_resnet" in Path(gatenas.report(result).path).read_text()
-    pruned = gatenas.prune(result, max_macs=result.macs * 3 // 4, eager=True)
-    assert pruned.macs <= result.macs * 3 // 4
+    pruned = gatenas.prune(result, max_macs=result.macs * 9 // 10, eager=True)
+    assert pruned.macs <= result.macs * 9 // 10 and "at alpha 1e-06" in pruned.pruning["words"]  # only dead channels
     continued = gatenas.load(gatenas.train(photos, start=result, epochs=1, eager=True))
     assert continued.network.std.flatten().tolist() == pytest.approx(STD)
     assert (continued.card.data.resize, set(continued.card.classes)) == (40, set(ORDER))
