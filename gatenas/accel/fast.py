@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gatenas.accel.device import cudnn_settings
 from gatenas.accel.eager import is_eager
@@ -54,11 +54,21 @@ def _layers(network: nn.Module) -> Iterator[tuple[nn.Module, bool]]:
     return ((layer, layer in foreign) for layer in network.modules())
 
 
+def _small_maps_in_float32(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """In bfloat16, oneDNN can leave unwritten the gradients of the taps that see only padding."""
+    if not torch.is_autocast_enabled("cpu") or min(x.shape[-2:]) > max(layer.dilation) * (max(weight.shape[2:]) - 1):
+        return type(layer)._conv_forward(layer, x, weight, bias)
+    with torch.autocast("cpu", enabled=False):
+        return type(layer)._conv_forward(layer, x.float(), weight.float(), bias if bias is None else bias.float())
+
+
 def _attach(layer: nn.Module, device: torch.device, foreign: bool) -> list[str]:
     """Give the layer the attributes that switch on its fast forms, and return their names."""
     attributes: dict[str, Any] = {}
     if type(layer) is nn.Conv2d and is_thin_strided(layer):
         attributes["forward"] = partial(subsampled_conv, layer)
+    if isinstance(layer, nn.Conv2d) and device.type == "cpu" and not is_eager():
+        attributes["_conv_forward"] = partial(_small_maps_in_float32, layer)
     if not foreign and not is_eager():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=memory_format(device))

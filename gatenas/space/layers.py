@@ -39,7 +39,8 @@ class Conv(nn.Conv2d):
             return subsampled_conv(self, x)
         if self.fold_to and self._foldable():
             for fold in range(self.fold_to // self.out_channels, max(1, self.kernel_size[1] // 2 - 1), -1):
-                if x.shape[3] % fold == 0:
+                # In bfloat16, oneDNN leaves some gradients unwritten on a map that is smaller than the filter.
+                if x.shape[3] % fold == 0 and x.shape[3] >= 3 * fold and x.shape[2] >= self.kernel_size[0]:
                     return self._folded(x, fold)
         return super().forward(x)
 

@@ -28,16 +28,17 @@ def flipped(draws: Tensor, recipe: Recipe) -> Tensor:
 
 def augment(pixels: Tensor, draws: Tensor, recipe: Recipe) -> Tensor:
     """Turn N x H x W x C bytes into the network's input."""
-    count, height, width, _ = pixels.shape
+    count, height, width, channels = pixels.shape
     zoom, down, right, cut_down, cut_right = draws[:, 1:6, None].unbind(1)
     rows, columns = torch.arange(height, device=pixels.device), torch.arange(width, device=pixels.device)
     if recipe.flip:
         pixels = torch.where(flipped(draws, recipe)[:, None, None, None], pixels.flip(2), pixels)
     if recipe.crop == "shift":
         pad_y, pad_x = round(height * SHIFT), round(width * SHIFT)
-        y, x = rows + (down * (2 * pad_y + 1)).long(), columns + (right * (2 * pad_x + 1)).long()
-        image = torch.arange(count, device=pixels.device)
-        pixels = F.pad(pixels, (0, 0, pad_x, pad_x, pad_y, pad_y))[image[:, None, None], y[:, :, None], x[:, None, :]]
+        padded = F.pad(pixels.flatten(2), (pad_x * channels, pad_x * channels, pad_y, pad_y))
+        windows = padded.unfold(1, height, 1).unfold(2, width * channels, channels)  # so that whole rows are copied
+        y, x = (down[:, 0] * (2 * pad_y + 1)).long(), (right[:, 0] * (2 * pad_x + 1)).long()
+        pixels = windows[torch.arange(count, device=pixels.device), y, x].reshape(pixels.shape)
     if recipe.cutout:
         inside_y = (rows - cut_down * height).abs() < recipe.cutout * height / 2
         inside_x = (columns - cut_right * width).abs() < recipe.cutout * width / 2

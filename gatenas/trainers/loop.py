@@ -293,9 +293,7 @@ class Trainer:
         with self.run_step.uncompiled():
             votes = [
                 self._vote(partial(images, places), 1.0, Rows(("val", len(self.val)), len(self.val), places))
-                for places in torch.arange(len(self.val)).split(
-                    inference.batch_size(self.network) * (4 if self.frozen else 1)
-                )
+                for places in torch.arange(len(self.val)).split(inference.batch_size(self.network))
             ]
         self._training_mode()
         logits, gates = torch.cat([v.logits for v in votes], 1).cpu(), torch.cat([v.gates for v in votes], 1).cpu()

@@ -6,7 +6,7 @@ import torch
 from gatenas.accel.device import has_bf16
 from gatenas.accel.eager import eager_mode
 from gatenas.accel.fast import accelerated, memory_format
-from gatenas.space.layers import Conv
+from gatenas.space.layers import Conv, with_contiguous_input
 from gatenas.space.network import build
 from gatenas.space.spec import Architecture
 
@@ -60,15 +60,17 @@ def test_mps_keeps_the_contiguous_layout():
 
 
 def test_a_thin_strided_1x1_never_reaches_onednn_strided():
-    eager = torch.nn.Conv2d(4, 4, 1, stride=2)
+    eager = torch.nn.Conv2d(4, 4, 1, stride=2, groups=2)
     with accelerated(fast := copy.deepcopy(eager), CPU):
         assert_same_outputs_and_gradients(eager, fast, torch.rand(8, 4, 9, 9))
         assert fast(torch.rand(8, 4, 9, 9)).grad_fn._saved_stride == (1, 1)
 
 
+@pytest.mark.parametrize("plugin", [False, True])
 @pytest.mark.parametrize("side", [1, 2])
-def test_taps_that_see_only_padding_get_no_gradient_in_bfloat16(side):
+def test_taps_that_see_only_padding_get_no_gradient_in_bfloat16(side, plugin):
     layer = torch.nn.Conv2d(8, 8, 3, 2, 1, bias=False)
+    layer = with_contiguous_input(layer) if plugin else layer
     x = torch.randn(32, 8, side, side).contiguous(memory_format=torch.channels_last)
     torch.use_deterministic_algorithms(True)  # which fills new memory with NaN
     try:
@@ -78,4 +80,5 @@ def test_taps_that_see_only_padding_get_no_gradient_in_bfloat16(side):
             y.sum().backward()
     finally:
         torch.use_deterministic_algorithms(False)
+    assert y.dtype is torch.float32
     assert layer.weight.grad.isfinite().all() and not layer.weight.grad[:, :, 0].any()

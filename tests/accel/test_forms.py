@@ -14,6 +14,8 @@ from gatenas.accel.fast import accelerated
 from gatenas.accel.kernels import compiler, forms, norm
 from gatenas.space.blocks import ChannelsSort, Hierarchy, SpatialAttention
 from gatenas.space.layers import Conv, norm_relu
+from gatenas.space.spec import Architecture
+from gatenas.space.trunks.scratch import UNITS
 from gatenas.trainers.batches import DeviceDataset
 from gatenas.trainers.loop import Trainer
 
@@ -58,6 +60,15 @@ def check(layer, x, threads=2):
     return steps_of(y)
 
 
+def with_learnt_norms(network):
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            for values in (layer.weight, layer.bias, layer.running_mean):
+                nn.init.normal_(values)
+            nn.init.uniform_(layer.running_var, 0.5, 2)
+    return network
+
+
 def images(*shape):
     torch.manual_seed(0)
     return torch.randn(*shape)
@@ -71,17 +82,32 @@ def test_winograd_is_the_plain_convolution(count, inputs, outputs, height, width
 
 
 @quick
+@given(st.integers(1, 5), vectors, st.integers(3, 20), st.integers(3, 20), st.booleans(), threads)
+def test_a_units_batchnorms_run_inside_its_convolutions(count, channels, height, width, training, threads):
+    x = images(count, channels, height, width)
+    unit = with_learnt_norms(UNITS["resnet"](channels, channels, 1, Architecture())).train(training)
+    steps = check(unit, x, threads)
+    assert "Winograd" in steps and "BatchNorm" not in steps
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "stride"), [(3, 5, 1), (96, 200, 1), (8, 8, 2)])
+def test_any_other_1x1_convolution_is_a_matrix_product(inputs, outputs, stride):
+    x = images(3, inputs, 5, 7)
+    assert "ConvolutionBackward0" not in check(nn.Conv2d(inputs, outputs, 1, stride), x)
+
+
+@quick
 @given(st.integers(1, 5), vectors, vectors, sides, sides, st.integers(1, 2), threads)
 def test_a_product_is_the_1x1_convolution(count, inputs, outputs, height, width, stride, threads):
     x = images(count, inputs, height, width)
-    assert "Mix" in check(Conv(inputs, outputs, 1, stride), x, threads)
+    assert "Pointwise" in check(Conv(inputs, outputs, 1, stride), x, threads)
 
 
 @quick
 @given(
     st.integers(1, 5), vectors, sides, sides, st.sampled_from([1, 3, 5, 7]), st.integers(1, 3), st.booleans(), threads
 )
-def test_depthwise_gradients_are_the_plain_ones(count, channels, height, width, side, stride, same, threads):
+def test_a_depthwise_convolution_is_the_plain_one(count, channels, height, width, side, stride, same, threads):
     x, kind = images(count, channels, height, width), timm.layers.Conv2dSame if same else Conv
     assert "Depthwise" in check(kind(channels, channels, side, stride, groups=channels, bias=False), x, threads)
 
@@ -103,7 +129,7 @@ def test_kernels_in_bfloat16_are_as_near_to_float32_as_rounding_allows(make):
             y = layer(inputs)
         direction = images(*y.shape).bfloat16().to(y.dtype)
         results.append([y, *torch.autograd.grad(y, [inputs, *layer.parameters()], direction)])
-    assert y.dtype is torch.bfloat16 and steps_of(y) & {"Depthwise", "Normalise"}
+    assert y.dtype is torch.bfloat16 and steps_of(y) & {"Depthwise", "BatchNorm"}
     for wanted, found in zip(*results, strict=True):
         assert (found - wanted).norm() < 0.01 * wanted.norm()
 
@@ -125,18 +151,18 @@ def test_fused_batchnorm_is_the_plain_one(channels, height, width, activation, t
         layer = nn.Sequential(norm := nn.BatchNorm2d(channels), (activation or nn.Identity)())
     nn.init.normal_(norm.weight)
     nn.init.normal_(norm.bias)
-    assert "Normalise" in check(layer, x, threads)
+    assert "BatchNorm" in check(layer, x, threads)
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Hardswish, nn.SiLU])
 def test_batchnorm_with_fixed_statistics_has_the_plain_gradients(activation):
     layer, x = nn.Sequential(nn.BatchNorm2d(12), activation()), images(8, 12, 5, 5) ** 5
     layer(x * 2 + 1)
-    assert "Normalise" in check(layer.eval(), x)
+    assert "BatchNorm" in check(layer.eval(), x)
 
 
 def test_batchnorm_is_not_swamped_by_a_large_mean():
-    assert "Normalise" in check(nn.BatchNorm2d(4), images(16, 4, 32, 32) + 300)
+    assert "BatchNorm" in check(nn.BatchNorm2d(4), images(16, 4, 32, 32) + 300)
 
 
 @pytest.mark.parametrize("region", [(0, 0), (slice(128), slice(None))])
@@ -144,7 +170,7 @@ def test_batchnorm_is_right_on_a_flat_picture(region):
     x = torch.full((8, 8, 256, 256), 0.7)
     x[(..., *region)] = -90.3
     attach(layer := nn.BatchNorm2d(8, momentum=1.0))
-    assert "Normalise" in steps_of(layer(x))
+    assert "BatchNorm" in steps_of(layer(x))
     torch.testing.assert_close(layer.running_var, x.double().var((0, 2, 3)).float(), rtol=1e-4, atol=0)
 
 
@@ -160,10 +186,24 @@ def test_spatial_attention_is_the_plain_one(count, channels, height, width, thre
     assert {"MeanAndMax", "Depthwise", "ScalePixels"} <= check(SpatialAttention(), x, threads)
 
 
-def test_timms_inverted_residual_is_the_plain_one():
-    block = timm.create_model("tf_efficientnet_b0").blocks[2][0]
-    steps = check(block, images(4, 24, 9, 10))
-    assert {"Depthwise", "Normalise", "SumBackward1"} <= steps and "MeanBackward1" not in steps
+@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "mobilenetv3_large_100"])
+def test_timms_blocks_are_the_plain_ones(name):
+    x = images(4, 32 if "b0" in name else 16, 19, 22)
+    blocks = with_learnt_norms(timm.create_model(name).blocks[:3]).eval()
+    with mock.patch.object(forms, "depthwise", wraps=forms.depthwise) as fused:
+        steps = check(blocks, x)
+    assert {"Depthwise", "BatchNorm", "SumBackward1"} <= steps and "MeanBackward1" not in steps
+    assert fused.call_count == sum(map(len, blocks))  # in the pass with no gradients
+
+
+def test_a_hook_keeps_a_convolution_apart_from_its_batchnorms():
+    attach(block := timm.create_model("mobilenetv3_small_100").blocks[1][0].eval())
+    x, outputs = images(2, 16, 6, 6), []
+    with torch.no_grad():
+        fused = block(x)
+        block.conv_dw.register_forward_hook(lambda _, __, y: outputs.append(y))
+        torch.testing.assert_close(block(x), fused)
+    assert outputs[0].min() < 0
 
 
 @pytest.mark.parametrize("count", [1, 5])
@@ -203,7 +243,7 @@ def test_a_hierarchy_is_the_plain_one(channels, groups, level):
 )
 def test_what_no_kernel_suits_keeps_its_answer(make, shape):
     x = images(*shape)
-    assert not check(make(), x) & {"Winograd", "Mix", "Depthwise", "MeanAndMax"}
+    assert not check(make(), x) & {"Winograd", "Pointwise", "Depthwise", "MeanAndMax"}
 
 
 def widen(layer):

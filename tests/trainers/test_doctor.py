@@ -35,8 +35,8 @@ def test_a_sound_cpu_passes():
 
 @pytest.mark.skipif(not compiler.available(), reason="needs AVX2")
 def test_a_wrong_kernel_fails_and_the_advice_works(monkeypatch):
-    convolved = winograd._convolved
-    monkeypatch.setattr(winograd, "_convolved", lambda *args, **kwargs: convolved(*args, **kwargs).roll(1, 1))
+    convolve = winograd._run
+    monkeypatch.setattr(winograd, "_run", lambda *args: [result.roll(1, 1) for result in convolve(*args)])
     status, output = run()
     assert status == 1
     assert next(line.split("  ")[0].strip() for line in output.splitlines() if "FAILED" in line) == "CPU kernels"

@@ -20,7 +20,6 @@ from gatenas.progress import say
 
 KINDS = {Array: (POINTER, "Q"), Int: (INT, "q"), Real: (FLOAT, "f4x")}
 """What a kernel may take, with its type in LLVM and its eight bytes in `struct`."""
-_FLOATS: dict[str, Any] = {"dtype": torch.float32, "device": torch.device("cpu")}
 FAILURES: list[str] = []
 """Why kernels could not be compiled in this process."""
 _SERIAL, _COMPILING = itertools.count(), threading.Lock()
@@ -50,7 +49,7 @@ class Kernel:
         self._layout = struct.Struct("=" + "".join(KINDS[kind][1] for kind in self._kinds))
         self._address = cache(self._compiled)
 
-    def __call__(self, *arguments: Tensor | float, **constants: int | str) -> None:
+    def __call__(self, *arguments: Tensor | float, **constants: Any) -> None:
         if torch.is_grad_enabled():
             raise NotImplementedError("the CPU kernels have no gradients of gradients")
         threads = torch.get_num_threads()
@@ -104,15 +103,15 @@ def dense(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def blank(count: int, channels: int, height: int, width: int) -> Tensor:
+def blank(count: int, channels: int, height: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """Return room for such images."""
-    return torch.empty(count, channels, height, width, **_FLOATS, memory_format=torch.channels_last)
+    return torch.empty(count, channels, height, width, dtype=dtype, device="cpu", memory_format=torch.channels_last)
 
 
 def buffers(floats: int) -> tuple[Tensor, int]:
     """Return scratch memory for each thread, and the distance from one thread's to the next."""
     stride = round_up(floats, 2 * LANES) + 2 * LANES
-    return torch.empty(torch.get_num_threads(), stride, **_FLOATS), stride
+    return torch.empty(torch.get_num_threads(), stride, dtype=torch.float32, device="cpu"), stride
 
 
 def round_up(count: Any, multiple: int) -> Any:

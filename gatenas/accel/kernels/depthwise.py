@@ -1,14 +1,94 @@
-"""The gradients of a depthwise convolution. oneDNN is quick forwards, and many times slower backwards."""
+"""Depthwise convolutions with square filters, on channels that fill whole vectors."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from gatenas.accel.kernels.compiler import Kernel, Thread, buffers, dense
-from gatenas.accel.kernels.language import LANES, Array, Int, Real, Variable, loop, typed
+from gatenas.accel.kernels.compiler import Kernel, Thread, blank, buffers, dense, round_up
+from gatenas.accel.kernels.language import LANES, Array, Int, Real, Variable, loop, typed, when
+from gatenas.accel.kernels.norm import Norm, normaliser
+
+BLOCK = 5
+"""Neighbouring outputs that are summed at once."""
+
+
+class Window(NamedTuple):
+    """Where a filter goes: its stride, the padding above and to the left, and the output's size."""
+
+    stride: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+
+@Kernel
+def _convolve(
+    thread: Thread,
+    scratch: Array,
+    apart: Int,
+    x: Array,
+    y: Array,
+    taps: Array,
+    stats_before: Array,
+    stats_after: Array,
+    count: Int,
+    channels: Int,
+    height: Int,
+    width: Int,
+    top: Int,
+    left: Int,
+    rows: Int,
+    columns: Int,
+    pitch: Int,
+    *,
+    side: int,
+    stride: int,
+    before: str,
+    after: str,
+    bfloat16: bool,
+) -> None:
+    """Keep the last `side` rows of the input, padded, in a ring. In it, each vector of channels has `pitch` pixels.
+
+    `before` and `after` name the activations of the BatchNorms on either side, if there are any.
+    """
+    x, y = typed(x, bfloat16), typed(y, bfloat16)
+    ring, slot = scratch + thread.number * apart, pitch * channels
+    ring.clear(slot * side)
+    for image in loop(*thread.share(count)):
+        loaded = Variable(Int.of(0))
+        for row in loop(0, rows):
+            first = row * stride - top
+            last = (first + side).at_most(height)
+            for line in loop(loaded.value, last):
+                for column in loop(0, width):
+                    source = x + ((image * height + line) * width + column) * channels
+                    target = ring + line % side * slot + (column + left) * LANES
+                    for channel in loop(0, channels, LANES):
+                        value = source[channel]
+                        target[channel * pitch] = (
+                            normaliser(stats_before, channels, channel, before)(value) if before else value
+                        )
+            loaded.value = last
+            for column in loop(0, columns, BLOCK):
+                target = y + ((image * rows + row) * columns + column) * channels
+                for channel in loop(0, channels, LANES):
+                    totals = [Variable(Real.zeros()) for _ in range(BLOCK)]
+                    for line in loop(first.at_least(0), last):
+                        source = ring + line % side * slot + channel * pitch + column * (stride * LANES)
+                        filter_row = taps + channel * (side * side) + (line - first) * (side * LANES)
+                        weights = [filter_row[k * LANES] for k in range(side)]
+                        for place in range((BLOCK - 1) * stride + side):
+                            value = source[place * LANES]
+                            for k, total in enumerate(totals):
+                                if 0 <= place - k * stride < side:
+                                    total.value += value * weights[place - k * stride]
+                    finish = normaliser(stats_after, channels, channel, after) if after else lambda value: value
+                    for k, result in enumerate([finish(total.value) for total in totals]):
+                        with when(column + k < columns):
+                            target[channels * k + channel] = result
 
 
 @Kernel
@@ -25,9 +105,10 @@ def _gradients(
     channels: Int,
     height: Int,
     width: Int,
+    top: Int,
+    left: Int,
     rows: Int,
     columns: Int,
-    padding: Int,
     *,
     side: int,
     stride: int,
@@ -35,7 +116,7 @@ def _gradients(
 ) -> None:
     """Take one vector of one image's channels at a time, in padded float32 planes that stay in the nearest cache."""
     x, dy, dx = (typed(array, bfloat16) for array in (x, dy, dx))
-    pitch, area = (width + padding * 2) * LANES, (height + padding * 2) * (width + padding * 2) * LANES
+    pitch, area = (width + (side - 1)) * LANES, (height + (side - 1)) * (width + (side - 1)) * LANES
     inputs = scratch + thread.number * apart
     input_grads, output_grads = inputs + area, inputs + area * 2
     sums += thread.number * side * side * channels
@@ -45,7 +126,7 @@ def _gradients(
     def pixels(first: Int) -> Iterator[tuple[Int, Int]]:
         for row in loop(0, height):
             for column in loop(0, width):
-                yield first + (row * width + column) * channels, (row + padding) * pitch + (column + padding) * LANES
+                yield first + (row * width + column) * channels, (row + top) * pitch + (column + left) * LANES
 
     for image in loop(*thread.share(count)):
         for channel in loop(0, channels, LANES):
@@ -63,16 +144,14 @@ def _gradients(
                     # The input's gradients that later columns still add to, as the window slides along.
                     open_sums = [Variable(Real.zeros()) for _ in range(max(side, stride))]
                     for column in loop(0, columns):
-                        gradient, left = (
-                            output_grads[(row * columns + column) * LANES],
-                            line + column * (stride * LANES),
-                        )
+                        gradient = output_grads[(row * columns + column) * LANES]
+                        start = line + column * (stride * LANES)
                         window = [one.value for one in open_sums]
                         for k in range(side):
-                            totals[k].value += gradient * inputs[left + k * LANES]
+                            totals[k].value += gradient * inputs[start + k * LANES]
                             window[k] += gradient * weights[k]
                         for k in range(min(side, stride)):
-                            input_grads[left + k * LANES] += window[k]
+                            input_grads[start + k * LANES] += window[k]
                         for one, value in zip(open_sums, window[stride:] + [Real.zeros()] * stride, strict=True):
                             one.value = value
                     for k in range(side - stride):
@@ -83,22 +162,36 @@ def _gradients(
                 dx[place] = input_grads[padded]
 
 
+def depthwise(
+    x: Tensor, weight: Tensor, window: Window, before: Norm | None = None, after: Norm | None = None
+) -> Tensor:
+    """Return the convolution of dense images, with no gradient. Norms on either side must have fixed statistics."""
+    (count, channels, _, width), side, (stride, *place) = x.shape, weight.shape[2], window
+    y = blank(count, channels, window.rows, window.columns, x.dtype)
+    taps = weight.reshape(-1, LANES, side * side).mT.contiguous()
+    pitch = max(window.left + width, (round_up(window.columns, BLOCK) - 1) * stride + side)
+    stats = (norm.statistics(x) if norm else 0 for norm in (before, after))
+    constants = {"before": before.activation if before else "", "after": after.activation if after else ""}
+    given = *buffers(side * pitch * channels), x, y, taps, *stats, *x.shape, *place, pitch
+    _convolve(*given, side=side, stride=stride, bfloat16=x.dtype is torch.bfloat16, **constants)
+    return y
+
+
 class Depthwise(torch.autograd.Function):
-    """A depthwise convolution with a square filter, on channels that fill whole vectors. It follows autocast."""
+    """The same with gradients. The padding of an axis must add up to less than the filter's side."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
-        x, ctx.stride, ctx.padding = dense(x), stride, padding
-        y = F.conv2d(x, weight, None, stride, padding, groups=len(weight))
-        ctx.save_for_backward(x.to(y.dtype), weight)
-        return y
+    def forward(ctx: Any, x: Tensor, weight: Tensor, window: Window) -> Tensor:
+        x, ctx.window = dense(x), window
+        ctx.save_for_backward(x, weight)
+        return depthwise(x, weight, window)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        taps, (height, width), padding = weight.flatten(1).T.contiguous(), x.shape[2:], ctx.padding
+        taps, side, (stride, *place) = weight.flatten(1).T.contiguous(), weight.shape[2], ctx.window
         dx, sums = torch.empty_like(x), weight.new_empty(torch.get_num_threads(), *taps.shape)
-        scratch = buffers(3 * LANES * (height + 2 * padding) * (width + 2 * padding))
-        constants = {"side": weight.shape[2], "stride": ctx.stride, "bfloat16": x.dtype is torch.bfloat16}
-        _gradients(*scratch, x, dense(dy), taps, dx, sums, *x.shape, *dy.shape[2:], padding, **constants)
-        return dx, sums.sum(0).T.reshape(weight.shape), None, None
+        scratch = buffers(3 * LANES * (x.shape[2] + side - 1) * (x.shape[3] + side - 1))
+        given = *scratch, x, dense(dy), taps, dx, sums, *x.shape, *place
+        _gradients(*given, side=side, stride=stride, bfloat16=x.dtype is torch.bfloat16)
+        return dx, sums.sum(0).T.reshape(weight.shape), None

@@ -5,11 +5,11 @@ not what the kernel was written for.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -18,20 +18,27 @@ from torch import Tensor, nn
 from gatenas.accel.kernels import KernelError, compiler
 from gatenas.accel.kernels.attention import MeanAndMax, Pool, ScalePixels, Sort
 from gatenas.accel.kernels.compiler import dense
-from gatenas.accel.kernels.depthwise import Depthwise
+from gatenas.accel.kernels.depthwise import Depthwise, Window, depthwise
 from gatenas.accel.kernels.language import LANES
-from gatenas.accel.kernels.norm import ACTIVATIONS, Normalise, line_of
-from gatenas.accel.kernels.product import Mix
+from gatenas.accel.kernels.norm import ACTIVATIONS, BatchNorm, Norm, line_of
+from gatenas.accel.kernels.product import Pointwise
 from gatenas.accel.kernels.slices import Join, Split
 from gatenas.accel.kernels.winograd import PLANES, Side, Winograd
 from gatenas.space.blocks import ChannelsSort, Hierarchy, SpatialAttention
 from gatenas.space.layers import Conv, GlobalMean, is_thin_strided, subsampled_conv
+from gatenas.space.trunks.scratch import Unit
 
 WIDEST_WINOGRAD = 256
 """Past this many channels, transforming the filters costs what Winograd saves."""
-LARGEST_MIX = 64 * 64
-"""A 1x1 convolution with more weights than this is as quick in oneDNN."""
-
+LARGEST_POINTWISE = 64 * 80
+"""A 1x1 convolution with more weights than this is as quick in BLAS."""
+# timm's classes go by name, since importing timm takes seconds.
+NORM_ACT, SAME_CONV = "timm.layers.norm_act.BatchNormAct2d", "timm.layers.conv2d_same.Conv2dSame"
+BLOCKS = "timm.models._efficientnet_blocks"
+BLOCK_LAYERS = {
+    "InvertedResidual": ("conv_s2d", "bn_s2d", "conv_pw", "bn1", "conv_dw", "bn2", "aa", "se", "conv_pwl", "bn3"),
+    "DepthwiseSeparableConv": ("conv_s2d", "bn_s2d", "conv_dw", "bn1", "aa", "se", "conv_pw", "bn2"),
+}
 
 Form = Callable[..., Any]
 
@@ -42,43 +49,37 @@ def methods(layer: nn.Module) -> dict[str, Form]:
     return {name: partial(_method, name, form, layer) for name, form in forms.items()}
 
 
+def _class_name(layer: nn.Module) -> str:
+    return f"{type(layer).__module__}.{type(layer).__name__}"
+
+
 def _forms(layer: nn.Module) -> dict[str, Form]:
-    kind = type(layer)
-    if kind is Hierarchy:
+    if type(layer) is Hierarchy:
         return {"split": _split, "join": _join}
-    forms: dict[type, Form] = {
+    forms: dict[type | str, Form] = {
         Conv: _convolution,
         nn.Conv2d: _convolution,
-        nn.BatchNorm2d: _norm,
+        SAME_CONV: _convolution,
+        nn.BatchNorm2d: _batch_norm,
+        NORM_ACT: _batch_norm_act,
+        nn.Sequential: _chain,
+        Unit: _unit,
         SpatialAttention: _spatial_attention,
         ChannelsSort: _channels_sort,
         GlobalMean: _global_mean,
-    }
-    form = forms.get(kind)
-    if kind.__module__.startswith("timm."):
-        timm: dict[str, Form] = {
-            "timm.layers.norm_act.BatchNormAct2d": _norm_and_activation,
-            "timm.layers.conv2d_same.Conv2dSame": _same_convolution,
-            "timm.models._efficientnet_blocks.SqueezeExcite": _squeeze_excite,
-        }
-        form = timm.get(f"{kind.__module__}.{kind.__name__}")
-    elif isinstance(layer, nn.Sequential) and kind is nn.Sequential and any(_fuses(*pair) for pair in pairwise(layer)):
-        form = _chain
+        f"{BLOCKS}.SqueezeExcite": _squeeze_excite,
+    } | {f"{BLOCKS}.{name}": _timm_block for name in BLOCK_LAYERS}
+    form = forms.get(type(layer)) or forms.get(_class_name(layer))
     return {"forward": form} if form else {}
 
 
 def _method(name: str, form: Form, layer: nn.Module, *inputs: Tensor) -> Any:
-    if (result := _attempt(form, layer, *inputs)) is not None:
-        return result
+    with suppress(KernelError):
+        if compiler.available() and (result := form(layer, *inputs)) is not None:
+            return result
     if isinstance(layer, nn.Conv2d) and is_thin_strided(layer):
         return subsampled_conv(layer, *inputs)
     return getattr(type(layer), name)(layer, *inputs)
-
-
-def _attempt(form: Form, *arguments: Any) -> Any:
-    with suppress(KernelError):
-        return form(*arguments) if compiler.available() else None
-    return None
 
 
 def _is_float(tensor: Tensor) -> bool:
@@ -96,11 +97,6 @@ def _multiplies(x: Tensor, channels: int) -> bool:
     return _are_images(x, channels) and _is_float(x) and not torch.is_autocast_enabled("cpu")
 
 
-def _kernels_type(x: Tensor) -> bool:
-    """Return whether a convolution of these images would be in float32 or bfloat16."""
-    return torch.get_autocast_dtype("cpu") is torch.bfloat16 if torch.is_autocast_enabled("cpu") else _is_float(x)
-
-
 def _pixels(x: Tensor) -> Tensor:
     count, channels, height, width = x.shape
     return dense(x).permute(0, 2, 3, 1).view(count, height * width, channels)
@@ -110,71 +106,78 @@ def _images(pixels: Tensor, like: Tensor) -> Tensor:
     return pixels.view(like.shape[0], *like.shape[2:], -1).permute(0, 3, 1, 2)
 
 
-def _side(layer: nn.Conv2d, weight: Tensor, padded: bool = True) -> int:
-    """Return the side of an odd, square, undilated filter that is padded by half (or not at all), and otherwise 0."""
-    side, stride, padding = weight.shape[-1], layer.stride[0], weight.shape[-1] // 2 * padded
+def _side(layer: nn.Conv2d) -> int:
+    """Return the side of an odd, square, undilated filter that is padded by half, and otherwise 0."""
+    weight, stride = layer.weight, layer.stride[0]
+    side = weight.shape[-1]
     square = weight.shape[2:] == (side, side) and layer.stride == (stride, stride) and layer.dilation == (1, 1)
+    padding = 0 if _class_name(layer) == SAME_CONV else side // 2
     zeros = layer.padding == (padding, padding) and layer.padding_mode == "zeros"
     return side if square and zeros and side % 2 and _is_float(weight) else 0
 
 
 def _convolution(layer: nn.Conv2d, x: Tensor) -> Tensor | None:
-    weight, stride = layer.weight, layer.stride[0]
-    if layer.groups == 1 and torch.is_autocast_enabled("cpu") and min(x.shape[-2:]) < max(weight.shape[2:]):
-        # In bfloat16, oneDNN can leave unwritten the gradients of the taps that see only padding.
-        with torch.autocast("cpu", enabled=False):
-            return type(layer).forward(layer, x.float())
-    if layer.bias is not None or not (side := _side(layer, weight)):
-        return None
     if layer.groups > 1:
-        return _depthwise(layer, x, side // 2)
-    outputs, inputs = weight.shape[:2]
-    if not _multiplies(x, inputs):
+        window = _window(layer, x)
+        return Depthwise.apply(_autocast(x), layer.weight, window) if window else None
+    if _suits_winograd(layer, x):
+        return Winograd.apply(x, layer.weight)
+    outputs, inputs = layer.weight.shape[:2]
+    if _side(layer) != 1 or not _multiplies(x, inputs):
         return None
-    if (side, stride) == (3, 1) and max(inputs, outputs) <= WIDEST_WINOGRAD:
-        tiles = Side(x.shape[2], x.shape[3], 0)
-        if tiles.across * tiles.down * PLANES <= 6 * tiles.height * tiles.width:  # or too much of them is padding
-            return Winograd.apply(x, weight)
-    if side == 1 and not (inputs % LANES or outputs % LANES) and inputs * outputs <= LARGEST_MIX:
-        x = F.avg_pool2d(x, 1, stride) if stride > 1 else x
-        return _images(Mix.apply(_pixels(x), weight.permute(2, 3, 1, 0)[0]), x)
-    return None
+    x = F.avg_pool2d(x, 1, layer.stride) if layer.stride[0] > 1 else x
+    if layer.bias is None and not (inputs % LANES or outputs % LANES) and inputs * outputs <= LARGEST_POINTWISE:
+        return _images(Pointwise.apply(_pixels(x), layer.weight.permute(2, 3, 1, 0)[0]), x)
+    # BLAS multiplies the weights where they lie, and oneDNN would repack them on every call.
+    return F.linear(x.permute(0, 2, 3, 1), layer.weight.flatten(1), layer.bias).permute(0, 3, 1, 2)
 
 
-def _same_convolution(layer: nn.Conv2d, x: Tensor) -> Tensor | None:
-    """timm's `Conv2dSame`, which pads as TensorFlow does: by what the input's size needs, and more at the far end."""
-    if layer.bias is not None or not (side := _side(layer, layer.weight, padded=False)) or x.ndim != 4:
+def _suits_winograd(layer: nn.Conv2d, x: Tensor) -> bool:
+    outputs, inputs = layer.weight.shape[:2]
+    if (layer.groups, layer.stride[0], _side(layer)) != (1, 1, 3) or layer.bias is not None:
+        return False
+    if not _multiplies(x, inputs) or max(inputs, outputs) > WIDEST_WINOGRAD:
+        return False
+    tiles = Side(x.shape[2], x.shape[3], 0)
+    return tiles.across * tiles.down * PLANES <= 6 * tiles.height * tiles.width  # or too much of them is padding
+
+
+def _window(layer: nn.Conv2d, x: Tensor) -> Window | None:
+    """Return where the filter goes, if this is a depthwise convolution that the kernel can do."""
+    channels, stride = layer.groups, layer.stride[0]
+    if channels % LANES or layer.weight.shape[:2] != (channels, 1) or layer.bias is not None:
         return None
-    down, across = (max(0, side - 1 - (size - 1) % layer.stride[0]) for size in x.shape[2:])
-    return _depthwise(layer, x, 0, (across // 2, across - across // 2, down // 2, down - down // 2))
-
-
-def _depthwise(layer: nn.Conv2d, x: Tensor, padding: int, uneven: Sequence[int] = ()) -> Tensor | None:
-    weight, channels = layer.weight, layer.groups
-    if weight.shape[:2] != (channels, 1) or channels % LANES or not _are_images(x, channels):
+    usual = torch.get_autocast_dtype("cpu") is torch.bfloat16 if torch.is_autocast_enabled("cpu") else _is_float(x)
+    if not (usual and (side := _side(layer)) and _are_images(x, channels)):
         return None
-    if not torch.is_grad_enabled() or not _kernels_type(x):
-        return None
-    return Depthwise.apply(F.pad(x, uneven) if uneven else x, weight, layer.stride[0], padding)
+    top = left = side // 2
+    if _class_name(layer) == SAME_CONV:  # TensorFlow pads by what the size needs, and more at the far end
+        top, left = (max(0, side - 1 - (size - 1) % stride) // 2 for size in x.shape[2:])
+    return Window(stride, top, left, (x.shape[2] - 1) // stride + 1, (x.shape[3] - 1) // stride + 1)
 
 
-def _norm(layer: Any, x: Tensor, activation: str = "Identity") -> Tensor | None:
-    channels, weight, bias = layer.num_features, layer.weight, layer.bias
-    for one in (weight, bias, layer.running_mean, layer.running_var):
+def _autocast(x: Tensor) -> Tensor:
+    return x.bfloat16() if torch.is_autocast_enabled("cpu") else x
+
+
+def _suits_norm(layer: Any, x: Tensor) -> bool:
+    channels = layer.num_features
+    for one in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
         if one is None or one.shape != (channels,) or not _is_float(one) or not one.is_contiguous():
-            return None
-    if not (layer.momentum and layer.track_running_stats and _are_images(x, channels) and line_of(x)):
-        return None
-    return Normalise.apply(x, weight, bias, layer, activation)
+            return False
+    return bool(layer.momentum and layer.track_running_stats and _are_images(x, channels) and line_of(x))
 
 
-def _norm_and_activation(layer: Any, x: Tensor) -> Tensor | None:
-    """timm's `BatchNormAct2d`."""
+def _batch_norm(layer: Any, x: Tensor, activation: str = "Identity") -> Tensor | None:
+    return BatchNorm.apply(x, Norm(layer, activation), layer.weight, layer.bias) if _suits_norm(layer, x) else None
+
+
+def _batch_norm_act(layer: Any, x: Tensor) -> Tensor | None:
     if type(layer.drop) is not nn.Identity:
         return None
-    if activation := _activation(act := layer.act):
-        return _norm(layer, x, activation)
-    return None if (y := _norm(layer, x)) is None else act(y)
+    if activation := _activation(layer.act):
+        return _batch_norm(layer, x, activation)
+    return None if (y := _batch_norm(layer, x)) is None else layer.act(y)
 
 
 def _activation(layer: nn.Module | None) -> str | None:
@@ -189,21 +192,84 @@ def _has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
-def _fuses(layer: nn.Module, after: nn.Module | None) -> str | None:
-    return _activation(after) if type(layer) is nn.BatchNorm2d and not _has_hooks(layer) else None
+class _NormStep(NamedTuple):
+    """A BatchNorm with its activation, and the layers that it stands for."""
 
+    norm: Norm
+    layers: tuple[nn.Module, ...]
 
-def _chain(chain: nn.Sequential, x: Tensor) -> Tensor:
-    """Run the layers in turn, and each BatchNorm with the activation after it as one."""
-    steps = pairwise([*chain, None])
-    for layer, after in steps:
-        assert layer is not None
-        if (activation := _fuses(layer, after)) and (fused := _attempt(_norm, layer, x, activation)) is not None:
-            x = fused
-            next(steps)
-        else:
+    def __call__(self, x: Tensor) -> Tensor:
+        if (y := _batch_norm(self.norm.layer, x, self.norm.activation)) is not None:
+            return y
+        for layer in self.layers:
             x = layer(x)
+        return x
+
+
+def _steps(layers: Iterable[Any]) -> Iterator[Callable[[Tensor], Tensor]]:
+    pairs = pairwise([*layers, None])
+    for layer, after in pairs:
+        if not isinstance(layer, nn.BatchNorm2d) or _has_hooks(layer):
+            yield layer
+        elif type(layer) is nn.BatchNorm2d and (activation := _activation(after)):
+            yield _NormStep(Norm(layer, activation), (layer, next(pairs)[0]))
+        elif _class_name(layer) == NORM_ACT and type(layer.drop) is nn.Identity and _activation(layer.act):
+            yield _NormStep(Norm(layer, type(layer.act).__name__), (layer,))
+        else:
+            yield layer
+
+
+def _chain(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
+    """Run layers in turn, and a BatchNorm inside the convolution next to it where a kernel can."""
+    steps = list(_steps(layers))
+    while steps:
+        match steps:
+            case [_NormStep(before), conv, _NormStep(after), *rest] if (
+                y := _fused_depthwise(conv, x, before, after)
+            ) is not None:
+                pass
+            case [conv, _NormStep(after), *rest] if (y := _fused_depthwise(conv, x, None, after)) is not None:
+                pass
+            case [_NormStep(before), conv, *rest] if (y := _fused_winograd(conv, x, before)) is not None:
+                pass
+            case [step, *rest]:
+                y = step(x)
+        x, steps = y, rest
     return x
+
+
+def _is_plain_conv(layer: Any) -> bool:
+    return (type(layer) in (Conv, nn.Conv2d) or _class_name(layer) == SAME_CONV) and not _has_hooks(layer)
+
+
+def _fused_depthwise(conv: Any, x: Tensor, before: Norm | None, after: Norm) -> Tensor | None:
+    if torch.is_grad_enabled() or not _is_plain_conv(conv) or not (window := _window(conv, x)):
+        return None
+    fixed = all(not norm.layer.training and _suits_norm(norm.layer, x) for norm in (before, after) if norm)
+    return depthwise(dense(_autocast(x)), conv.weight, window, before, after) if fixed else None
+
+
+def _fused_winograd(conv: Any, x: Tensor, before: Norm) -> Tensor | None:
+    layer = before.layer
+    if before.activation != "ReLU" or layer.num_features % LANES or not _is_plain_conv(conv):
+        return None
+    suits = _suits_winograd(conv, x) and _suits_norm(layer, x)
+    return Winograd.apply(x, conv.weight, before, layer.weight, layer.bias) if suits else None
+
+
+def _unit(unit: Unit, x: Tensor) -> Tensor | None:
+    parts = unit.activate, unit.residual
+    if unit.project is not None or any(type(part) is not nn.Sequential or _has_hooks(part) for part in parts):
+        return None
+    return _chain([*unit.activate, *unit.residual], x) + x
+
+
+def _timm_block(block: Any, x: Tensor) -> Tensor | None:
+    if type(block.drop_path) is not nn.Identity:
+        return None
+    layers = (getattr(block, name, None) for name in BLOCK_LAYERS[type(block).__name__])
+    y = _chain([layer for layer in layers if layer is not None], x)
+    return y + x if block.has_skip else y
 
 
 def _global_mean(_: nn.Module, x: Tensor) -> Tensor | None:
@@ -221,14 +287,16 @@ def _spatial_attention(layer: SpatialAttention, x: Tensor) -> Tensor | None:
     """The 7x7 convolution has two channels, so several images go side by side as the channels of a depthwise one."""
     count, channels, height, width = x.shape
     conv: Any = layer.map[0]
-    usual = _side(conv, conv.weight) == 7 and conv.weight.shape[:2] == (1, 2) and conv.stride == (1, 1)
+    usual = _side(conv) == 7 and conv.weight.shape[:2] == (1, 2) and conv.stride == (1, 1)
     if not (usual and _multiplies(x, channels)) or channels % LANES or count % (LANES // 2):
         return None
     pixels, summary = MeanAndMax.apply(_pixels(x))
     # A share for each thread, where that divides the batch and its pairs of channels fill whole vectors.
     abreast = math.gcd(count, max(LANES // 2, count // torch.get_num_threads() // LANES * LANES))
     maps = summary.view(2, -1, abreast, height, width).transpose(0, 1).flatten(1, 2)
-    halves = Depthwise.apply(maps, conv.weight[0].repeat_interleave(abreast, 0)[:, None], 1, 3)
+    halves = Depthwise.apply(
+        maps, conv.weight[0].repeat_interleave(abreast, 0)[:, None], Window(1, 3, 3, height, width)
+    )
     factors = (halves[:, :abreast] + halves[:, abreast:] + conv.bias).sigmoid()
     return _images(ScalePixels.apply(pixels, factors.reshape(count, -1)), x)
 

@@ -5,7 +5,7 @@ Channels-last images are read as lines of whole pixels that fill whole vectors, 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -117,6 +117,50 @@ def _moments(
 
 
 @Kernel
+def _statistics(
+    thread: Thread,
+    scratch: Array,
+    stride: Int,
+    size: Int,
+    line: Int,
+    channels: Int,
+    x: Array,
+    stats: Array,
+    weight: Array,
+    bias: Array,
+    running_mean: Array,
+    running_var: Array,
+    momentum: Real,
+    eps: Real,
+    training: Int,
+    *,
+    bfloat16: bool,
+) -> None:
+    lines, x = _Lines(thread, scratch, stride, size, line, channels), typed(x, bfloat16)
+    for channel in loop(*thread.share(channels)):
+        mean, variance = Variable(running_mean.one(channel)), Variable(running_var.one(channel))
+        with when(training > 0):
+            offset, square = lines.means(channel)
+            mean.value, variance.value = lines.estimate(x, channel) + offset, (square - offset * offset).at_least(0.0)
+            unbiased = variance.value * lines.count / (lines.count - 1.0)
+            for running, new in ((running_mean, mean.value), (running_var, unbiased)):
+                running[channel] = running.one(channel) + (new - running.one(channel)) * momentum
+        scale = Real.of(1) / (variance.value + eps).sqrt()
+        for row, value in enumerate((mean.value, scale * weight.one(channel), bias.one(channel), scale)):
+            stats[channels * row + channel] = value
+
+
+def normaliser(stats: Array, channels: Int, channel: Int, activation: str) -> Callable[[Real], Real]:
+    """Return the BatchNorm and activation of one vector of channels, for a kernel that applies them as it goes."""
+    mean, gain, shift = (stats[channels * row + channel] for row in range(3))
+    return lambda x: _activate((x - mean) * gain + shift, activation)[0]
+
+
+def _affine(stats: Array, channels: Int, channel: Int) -> list[Real]:
+    return [stats.one(channels * row + channel) for row in range(3)]
+
+
+@Kernel
 def _normalise(
     thread: Thread,
     scratch: Array,
@@ -125,38 +169,15 @@ def _normalise(
     line: Int,
     channels: Int,
     x: Array,
+    stats: Array,
     y: Array,
-    weight: Array,
-    bias: Array,
-    kept: Array,
-    running_mean: Array,
-    running_var: Array,
-    momentum: Real,
-    eps: Real,
     *,
-    training: bool,
     activation: str,
     bfloat16: bool,
 ) -> None:
-    """Write `y`. The first thread also moves the running statistics, and leaves in `kept` those that were used."""
     x, y = typed(x, bfloat16), typed(y, bfloat16)
     lines = _Lines(thread, scratch, stride, size, line, channels)
-
-    def of_channel(channel: Int) -> Sequence[Real]:
-        mean, variance = Variable(running_mean.one(channel)), Variable(running_var.one(channel))
-        if training:
-            offset, square = lines.means(channel)
-            mean.value, variance.value = lines.estimate(x, channel) + offset, (square - offset * offset).at_least(0.0)
-            with when(thread.number < 1):
-                unbiased = variance.value * lines.count / (lines.count - 1.0)
-                for running, new in ((running_mean, mean.value), (running_var, unbiased)):
-                    running[channel] = running.one(channel) + (new - running.one(channel)) * momentum
-        scale = Real.of(1) / (variance.value + eps).sqrt()
-        with when(thread.number < 1):
-            kept[channel], kept[channels + channel] = mean.value, scale
-        return mean.value, scale * weight.one(channel), bias.one(channel)
-
-    factors = lines.factors(of_channel)
+    factors = lines.factors(lambda channel: _affine(stats, channels, channel))
     for place, column in lines.each():
         mean, gain, shift = factors(column)
         y[place] = _activate((x[place] - mean) * gain + shift, activation)[0]
@@ -177,10 +198,8 @@ def _gradient_sums(
     line: Int,
     channels: Int,
     x: Array,
+    stats: Array,
     dy: Array,
-    weight: Array,
-    bias: Array,
-    kept: Array,
     dx: Array,
     *,
     training: bool,
@@ -190,7 +209,7 @@ def _gradient_sums(
     """Sum the gradient, and its product with the centred input. With fixed statistics, `dx` needs neither sum."""
     x, dy, dx = (typed(array, bfloat16) for array in (x, dy, dx))
     lines = _Lines(thread, scratch, stride, size, line, channels)
-    factors = lines.factors(lambda c: (kept.one(c), kept.one(channels + c) * weight.one(c), bias.one(c)))
+    factors = lines.factors(lambda channel: _affine(stats, channels, channel))
 
     def terms(place: Int, column: Int) -> tuple[Real, Real]:
         mean, gain, shift = factors(column)
@@ -211,10 +230,8 @@ def _gradients(
     line: Int,
     channels: Int,
     x: Array,
+    stats: Array,
     dy: Array,
-    weight: Array,
-    bias: Array,
-    kept: Array,
     dx: Array,
     dweight: Array,
     dbias: Array,
@@ -227,11 +244,10 @@ def _gradients(
     lines = _Lines(thread, scratch, stride, size, line, channels)
 
     def of_channel(channel: Int) -> Sequence[Real]:
-        (mean_dy, mean_dy_x), scale = lines.means(channel), kept.one(channels + channel)
+        (mean_dy, mean_dy_x), scale = lines.means(channel), stats.one(channels * 3 + channel)
         with when(thread.number < 1):
             dweight[channel], dbias[channel] = mean_dy_x * scale * lines.count, mean_dy * lines.count
-        through_statistics = mean_dy, mean_dy_x * scale * scale
-        return kept.one(channel), scale * weight.one(channel), bias.one(channel), *through_statistics
+        return *_affine(stats, channels, channel), mean_dy, mean_dy_x * scale * scale
 
     factors = lines.factors(of_channel)
     for place, column in lines.each() if training else ():
@@ -240,33 +256,50 @@ def _gradients(
         dx[place] = (gradient - mean_dy - centred * mean_dy_x) * gain
 
 
-def _layout(x: Tensor) -> tuple[Any, ...]:
+def _layout(x: Tensor) -> tuple[Tensor | int, ...]:
     line = line_of(x)
-    return *buffers(TABLES * line), x.numel(), line, x.shape[1]
+    return *buffers(TABLES * line), x.numel(), line, x.shape[1], x
 
 
-class Normalise(torch.autograd.Function):
-    """What `layer`, and then one of `ACTIVATIONS`, make of float32 or bfloat16 images."""
+class Norm(NamedTuple):
+    """A BatchNorm layer with one of `ACTIVATIONS` after it. Its methods take dense float32 or bfloat16 images."""
+
+    layer: Any
+    activation: str
+
+    def statistics(self, x: Tensor) -> Tensor:
+        """Return 4 x C: mean, weight / std, bias and 1 / std. In training, this moves the running statistics."""
+        layer, bfloat16 = self.layer, x.dtype is torch.bfloat16
+        layout, stats = _layout(x), layer.weight.new_empty(4, layer.num_features)
+        if layer.training:
+            _moments(*layout, bfloat16=bfloat16)
+            layer.num_batches_tracked.add_(1)
+        given = layer.weight, layer.bias, layer.running_mean, layer.running_var, layer.momentum, layer.eps
+        _statistics(*layout, stats, *given, layer.training, bfloat16=bfloat16)
+        return stats
+
+    def gradients(self, x: Tensor, stats: Tensor, training: bool, dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the gradients of the images, the weight and the bias. `training` is the mode that gave `stats`."""
+        dx, dweight, dbias = torch.empty_like(x), stats.new_empty(x.shape[1]), stats.new_empty(x.shape[1])
+        given = *_layout(x), stats, dy, dx
+        constants = {"training": training, "activation": self.activation, "bfloat16": x.dtype is torch.bfloat16}
+        _gradient_sums(*given, **constants)
+        _gradients(*given, dweight, dbias, **constants)
+        return dx, dweight, dbias
+
+
+class BatchNorm(torch.autograd.Function):
+    """Applies `norm`, whose weight and bias are given so that they get gradients."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: Any, activation: str) -> Tensor:
-        x, bfloat16 = dense(x), x.dtype is torch.bfloat16
-        layout, y, kept = _layout(x), torch.empty_like(x), weight.new_empty(2, x.shape[1])
-        running = layer.running_mean, layer.running_var, layer.momentum
-        ctx.constants = {"training": layer.training, "activation": activation, "bfloat16": bfloat16}
-        if layer.training:
-            _moments(*layout, x, bfloat16=bfloat16)
-        _normalise(*layout, x, y, weight, bias, kept, *running, layer.eps, **ctx.constants)
-        if layer.training:
-            layer.num_batches_tracked.add_(1)
-        ctx.save_for_backward(x, weight, bias, kept)
+    def forward(ctx: Any, x: Tensor, norm: Norm, weight: Tensor, bias: Tensor) -> Tensor:
+        x, ctx.norm, ctx.training = dense(x), norm, norm.layer.training
+        y, stats = torch.empty_like(x), norm.statistics(x)
+        _normalise(*_layout(x), stats, y, activation=norm.activation, bfloat16=x.dtype is torch.bfloat16)
+        ctx.save_for_backward(x, stats)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, kept = ctx.saved_tensors
-        dx, dweight, dbias = torch.empty_like(x), torch.empty_like(weight), torch.empty_like(bias)
-        given = *_layout(x), x, dense(dy), weight, bias, kept, dx
-        _gradient_sums(*given, **ctx.constants)
-        _gradients(*given, dweight, dbias, **ctx.constants)
-        return dx, dweight, dbias, None, None
+        dx, dweight, dbias = ctx.norm.gradients(*ctx.saved_tensors, ctx.training, dense(dy))
+        return dx, None, dweight, dbias

@@ -69,6 +69,8 @@ def _products(
     left_across: Int,
     right_step: Int,
     add: Int,
+    *,
+    block: int,
 ) -> None:
     for index in loop(*thread.share(count)):
         for start in loop(0, depth, DEPTH_BLOCK):
@@ -77,7 +79,7 @@ def _products(
                 Matrix(left + index * left_step + start * left_across, left_down, left_across),
                 Matrix(right + index * right_step + start * columns, columns),
                 (rows, (depth - start).at_most(DEPTH_BLOCK), columns),
-                block=4,
+                block=block,
                 add=add.at_least(start),  # a later block always adds
             )
 
@@ -91,11 +93,12 @@ def products(left: Tensor, right: Tensor, onto: Tensor | None = None) -> Tensor:
     count = max(lefts, rights)
     out = right.new_empty(count, rows, columns) if onto is None else onto
     steps = step * (lefts > 1), down, across, depth * columns * (rights > 1)
-    _products(out, left, right.contiguous(), count, rows, depth, columns, *steps, onto is not None)
+    block = 6 if rows > 64 else 4  # 6 is quicker, but divides no usual number of channels
+    _products(out, left, right.contiguous(), count, rows, depth, columns, *steps, onto is not None, block=block)
     return out
 
 
-class Mix(torch.autograd.Function):
+class Pointwise(torch.autograd.Function):
     """A 1x1 convolution: multiplies N x pixels x C by 1 x C x K."""
 
     @staticmethod

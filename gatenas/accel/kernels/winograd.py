@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from gatenas.accel.kernels.compiler import Kernel, Thread, blank, buffers, dense, round_up
-from gatenas.accel.kernels.language import LANES, Array, Int, Real, either, loop
+from gatenas.accel.kernels.language import LANES, Array, Int, Real, either, loop, when
+from gatenas.accel.kernels.norm import Norm, normaliser
 from gatenas.accel.kernels.product import Matrix, multiply
 
 TILE, PLANES = 4, 36
@@ -60,7 +61,8 @@ def _apart(floats: Count) -> Count:
 class Side(NamedTuple, Generic[Count]):
     """The layout of one side of a convolution, its input or its output, in a thread's scratch memory.
 
-    First come the planes, each of tiles x padded channels, and then the rows of one strip with a border of zeros.
+    First come the planes, each of tiles x padded channels, then the rows of a strip that is being read, with a
+    border of zeros, and last those of a strip that is being written.
     """
 
     height: Count
@@ -97,7 +99,7 @@ class Side(NamedTuple, Generic[Count]):
 
     @property
     def size(self) -> Count:
-        return self.plane * PLANES + self.pitch * (TILE + 2)
+        return self.plane * PLANES + self.pitch * (2 * TILE + 2)
 
 
 def _both_ways(transform: Transform, count: int, read: Callable[[int, int], Real]) -> Iterator[Sequence[Real]]:
@@ -106,8 +108,23 @@ def _both_ways(transform: Transform, count: int, read: Callable[[int, int], Real
     return (transform(*row) for row in zip(*columns, strict=True))
 
 
-def _gather(planes: Array, images: Array, side: Side[Int], first: Int, last: Int, border: int) -> None:
-    """Transform some strips into planes: with their `border` for an input, and without for an output's gradient."""
+def _read_row(target: Array, source: Array, side: Side[Int], stats: Array, normalise: Int) -> None:
+    """Copy a row of pixels, through a BatchNorm and ReLU if `normalise` holds."""
+    line = side.width * side.channels
+    with either(normalise) as (fused, plain):
+        with fused:
+            for channel in loop(0, side.channels, LANES):
+                apply = normaliser(stats, side.channels, channel, "ReLU")
+                for place in loop(channel, line, side.channels):
+                    target[place] = apply(source[place])
+        with plain:
+            target.copy(source, line)
+
+
+def _gather(
+    planes: Array, images: Array, side: Side[Int], first: Int, last: Int, stats: Array, normalise: Int, border: int
+) -> None:
+    """Transform some strips into planes: with their `border` to be filtered, and without to act as the filter."""
     height, width, channels = side
     across, down, padded, plane, pitch = side.across, side.down, side.padded, side.plane, side.pitch
     rows, line = planes + plane * PLANES, width * channels
@@ -116,7 +133,7 @@ def _gather(planes: Array, images: Array, side: Side[Int], first: Int, last: Int
             y, target = strip % down * TILE + row - border, rows + row * pitch + channels * border
             with either((y > -1) & (y < height)) as (inside, outside):
                 with inside:
-                    target.copy(images + (strip // down * height + y) * line, line)
+                    _read_row(target, images + (strip // down * height + y) * line, side, stats, normalise)
                 with outside:
                     target.clear(line)
         for tile in loop(0, across):
@@ -134,7 +151,7 @@ def _scatter(images: Array, planes: Array, side: Side[Int], first: Int, last: In
     """Transform planes into the pixels of some strips."""
     height, width, channels = side
     across, down, padded, plane, pitch = side.across, side.down, side.padded, side.plane, side.pitch
-    rows, line = planes + plane * PLANES, width * channels
+    rows, line = planes + plane * PLANES + pitch * (TILE + 2), width * channels
     for strip in loop(first, last):
         for tile in loop(0, across):
             # The last vector may overrun into the next pixel, so it goes first and is then overwritten.
@@ -158,80 +175,57 @@ def _look_ahead(images: Array, side: Side[Int], strip: Int, plane: Int) -> None:
         (start + offset).fetch()
 
 
-def _blocks(thread: Thread, count: Int, side: Side[Int]) -> Iterator[tuple[Int, Int]]:
-    """Yield the first and the last strip of each of the thread's blocks."""
-    start, stop = thread.share(count * side.down)
-    for first in loop(start, stop, side.strips):
-        yield first, (first + side.strips).at_most(stop)
-
-
-def _planes(scratch: Array, inner: Side[Int], outer: Side[Int]) -> tuple[Array, Array]:
-    """Return where the two sides' planes are, with the borders of their rows cleared."""
-    places = scratch, scratch + inner.size
-    for place, side in zip(places, (inner, outer), strict=True):
-        (place + side.plane * PLANES).clear(side.pitch * (TILE + 2))
-    return places
-
-
 @Kernel
 def _convolve(
     thread: Thread,
+    scratch: Array,
+    stride: Int,
     x: Array,
     y: Array,
     filters: Array,
-    scratch: Array,
-    stride: Int,
-    count: Int,
-    height: Int,
-    width: Int,
-    inputs: Int,
-    outputs: Int,
-) -> None:
-    inner, outer = Side(height, width, inputs), Side(height, width, outputs)
-    before, after = _planes(scratch + thread.number * stride, inner, outer)
-    for first, last in _blocks(thread, count, inner):
-        _gather(before, x, inner, first, last, border=1)
-        for plane in loop(0, PLANES):
-            _look_ahead(x, inner, last, plane)
-            _look_ahead(y, outer, first, plane)
-            out, left = (
-                Matrix(after + plane * outer.plane, outer.padded),
-                Matrix(before + plane * inner.plane, inner.padded),
-            )
-            right = Matrix(filters + plane * _apart(inputs * outer.padded), outer.padded)
-            multiply(out, left, right, ((last - first) * inner.across, inputs, outputs), block=6, add=False)
-        _scatter(y, after, outer, first, last)
-
-
-@Kernel
-def _correlate(
-    thread: Thread,
-    x: Array,
-    dy: Array,
+    other: Array,
     sums: Array,
-    scratch: Array,
-    stride: Int,
+    stats: Array,
     count: Int,
+    inputs: Int,
     height: Int,
     width: Int,
-    inputs: Int,
     outputs: Int,
+    convolves: Int,
+    correlates: Int,
+    normalises: Int,
 ) -> None:
+    """Write to `y` what `filters` make of `x`, and to `sums` the correlation of `x` with `other`, which is like `y`.
+
+    Backwards, `x` is the output's gradient and `other` the input, so one transform of `x` serves both gradients.
+    """
     inner, outer = Side(height, width, inputs), Side(height, width, outputs)
-    before, after = _planes(scratch + thread.number * stride, inner, outer)
-    size = _apart(outputs * inner.padded)
-    sums += thread.number * PLANES * size
-    sums.clear(size * PLANES)
-    for first, last in _blocks(thread, count, inner):
-        _gather(before, x, inner, first, last, border=1)
-        _gather(after, dy, outer, first, last, border=0)
+    before, size = scratch + thread.number * stride, _apart(inputs * outer.padded)
+    after, sums = before + inner.size, sums + thread.number * PLANES * size
+    for planes, side in ((before, inner), (after, outer)):
+        (planes + side.plane * PLANES).clear(side.pitch * (TILE + 2))
+    with when(correlates > 0):
+        sums.clear(size * PLANES)
+    start, stop = thread.share(count * inner.down)
+    for first in loop(start, stop, inner.strips):
+        last = (first + inner.strips).at_most(stop)
+        tiles = (last - first) * inner.across
+        _gather(before, x, inner, first, last, stats, normalises > correlates, border=1)
+        with when(correlates > 0):
+            _gather(after, other, outer, first, last, stats, normalises > 0, border=0)
         for plane in loop(0, PLANES):
+            left, out = before + plane * inner.plane, Matrix(after + plane * outer.plane, outer.padded)
             _look_ahead(x, inner, last, plane)
-            _look_ahead(dy, outer, last, plane)
-            left = Matrix(after + plane * outer.plane, 1, outer.padded)
-            right = Matrix(before + plane * inner.plane, inner.padded)
-            shape = outputs, (last - first) * inner.across, inputs
-            multiply(Matrix(sums + plane * size, inner.padded), left, right, shape, block=4, add=True)
+            with when(correlates > 0):
+                _look_ahead(other, outer, last, plane)
+                total = Matrix(sums + plane * size, outer.padded)
+                multiply(total, Matrix(left, 1, inner.padded), out, (inputs, tiles, outputs), block=4, add=True)
+            with when(convolves > 0):
+                _look_ahead(y, outer, first, plane)
+                right = Matrix(filters + plane * size, outer.padded)
+                multiply(out, Matrix(left, inner.padded), right, (tiles, inputs, outputs), block=6, add=False)
+        with when(convolves > 0):
+            _scatter(y, after, outer, first, last)
 
 
 @Kernel
@@ -252,7 +246,7 @@ def _filter_planes(
 
 @Kernel
 def _filter_gradient(thread: Thread, taps: Array, sums: Array, outputs: Int, padded: Int) -> None:
-    """Add up the threads' sums, and transform them into outputs x 3 x 3 x padded inputs."""
+    """Add up the threads' sums, and transform them into outputs x 3 x 3 x padded inputs, turned half round."""
     size = _apart(outputs * padded)
     for output in loop(*thread.share(outputs)):
         for plane in loop(0, size * PLANES, size):
@@ -262,10 +256,9 @@ def _filter_gradient(thread: Thread, taps: Array, sums: Array, outputs: Int, pad
                     line[column] += line[other * PLANES * size + column]
         for column in loop(0, padded, LANES):
             source, target = sums + output * padded + column, taps + output * 9 * padded + column
-            for values in _both_ways(_to_filter, 6, lambda y, x: source[size * (6 * y + x)]):
-                for value in values:
-                    target[0] = value
-                    target += padded
+            for y, values in enumerate(_both_ways(_to_filter, 6, lambda y, x: source[size * (6 * y + x)])):
+                for x, value in enumerate(values):
+                    target[padded * (8 - 3 * y - x)] = value
 
 
 @cache
@@ -273,36 +266,48 @@ def _room(height: int, width: int, inputs: int, outputs: int) -> int:
     return Side(height, width, inputs).size + Side(height, width, outputs).size
 
 
-def _convolved(x: Tensor, weight: Tensor, outputs: int, *, down: int, across: int, first: int, tap: int) -> Tensor:
-    """Convolve `x` with `weight` as `_filter_planes` reads it: `down` for each input, and `across` for each output."""
+def _run(
+    x: Tensor, weight: Tensor, outputs: int, steps: Sequence[int], stats: Tensor | None, other: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return `x` convolved with `weight`, if there are `steps` to read it by, and correlated with `other`, if given."""
     count, inputs, height, width = x.shape
-    planes, y = x.new_empty(PLANES, _apart(inputs * round_up(outputs, LANES))), blank(count, outputs, height, width)
-    _filter_planes(planes, weight, inputs, outputs, down, across, first, tap)
-    _convolve(x, y, planes, *buffers(_room(height, width, inputs, outputs)), count, height, width, inputs, outputs)
-    return y
+    padded = round_up(outputs, LANES)
+    planes = PLANES, _apart(inputs * padded)
+    y = filters = sums = taps = x  # which stands in for whatever is not used
+    if steps:
+        y, filters = blank(count, outputs, height, width), x.new_empty(planes)
+        _filter_planes(filters, weight, inputs, outputs, *steps)
+    if other is not None:
+        sums, taps = x.new_empty(torch.get_num_threads(), *planes), blank(inputs, padded, 3, 3)
+    arrays = (0 if one is None else one for one in (x, y, filters, other, sums, stats))
+    flags = bool(steps), other is not None, stats is not None
+    _convolve(*buffers(_room(height, width, inputs, outputs)), *arrays, *x.shape, outputs, *flags)
+    if other is not None:
+        _filter_gradient(taps, sums, inputs, padded)
+    return y, taps if padded == outputs else taps[:, :outputs]
 
 
 class Winograd(torch.autograd.Function):
-    """A padded 3x3 convolution of stride 1, with no bias."""
+    """A padded 3x3 convolution of stride 1, with no bias.
+
+    With a `norm`, which must end in ReLU on channels that fill whole vectors, it convolves that layer's output without
+    ever storing it. `affine` is then the layer's weight and bias.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, norm: Norm | None = None, *affine: Tensor) -> Tensor:
         x, weight, (outputs, inputs, _, _) = dense(x), dense(weight), weight.shape
-        ctx.save_for_backward(x, weight)
-        return _convolved(x, weight, outputs, down=1, across=9 * inputs, first=0, tap=inputs)
+        ctx.norm, ctx.training = norm, norm and norm.layer.training
+        ctx.save_for_backward(x, weight, stats := norm.statistics(x) if norm else None)
+        return _run(x, weight, outputs, (1, 9 * inputs, 0, inputs), stats)[0]
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor]:
-        (x, weight), dy = ctx.saved_tensors, dense(dy)
-        (count, inputs, height, width), outputs = x.shape, dy.shape[1]
-        padded, shape = round_up(inputs, LANES), (height, width, inputs, outputs)
-        sums, taps = (
-            x.new_empty(torch.get_num_threads(), PLANES, _apart(outputs * padded)),
-            blank(outputs, padded, 3, 3),
-        )
-        _correlate(x, dy, sums, *buffers(_room(*shape)), count, *shape)
-        _filter_gradient(taps, sums, outputs, padded)
-        dx = None
-        if ctx.needs_input_grad[0]:  # it is the output's gradient, convolved with the filters turned half round
-            dx = _convolved(dy, weight, inputs, down=9 * inputs, across=1, first=8 * inputs, tap=-inputs)
-        return dx, taps if padded == inputs else taps[:, :inputs]
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, stats = ctx.saved_tensors
+        inputs, wanted = x.shape[1], ctx.needs_input_grad[0] or ctx.norm
+        # The input's gradient is the output's, convolved with the filters turned half round.
+        dx, dweight = _run(dense(dy), weight, inputs, (9 * inputs, 1, 8 * inputs, -inputs) if wanted else (), stats, x)
+        if not ctx.norm:
+            return dx if wanted else None, dweight, None
+        dx, *affine = ctx.norm.gradients(x, stats, ctx.training, dx)
+        return dx, dweight, None, *affine
