@@ -34,6 +34,7 @@ from gatenas.hardware import cores, processor
 from gatenas.pruning.journal import Journal
 from gatenas.pruning.options import PruneOptions
 from gatenas.pruning.recovery import PrunedNetwork, SourceModel
+from gatenas.runs.ledger import run_jobs
 from gatenas.runs.local import LocalExecutor
 from gatenas.space.cost import measure
 from gatenas.space.limits import Limits
@@ -65,9 +66,11 @@ class Bench:
         self.path, self.model = path, gatenas.load(path)
         self.network, self.images = self.model.network, own_images(self.model.card)
         self.executor = LocalExecutor(self.images, "cpu")
-        self.source = SourceModel(
-            self.model, self.images, self.executor, PruneOptions(), METER, Journal(), time.monotonic()
-        )
+        self.scratch = tempfile.TemporaryDirectory()
+        self.source = SourceModel(self.model, self.images, self.executor, PruneOptions(), METER, self.journal(), 0.0)
+
+    def journal(self) -> Journal:
+        return Journal(Path(tempfile.mkdtemp(dir=self.scratch.name)))
 
     def report(self, name: str, network: Network, seconds: float | None = None) -> dict[str, float]:
         cost, test = measure(network), self.images.test
@@ -91,11 +94,12 @@ class Bench:
     def job(self, network: Network, seconds: float | None, distil: bool) -> Job:
         """Return the job that `prune` would give this network, taking all of `seconds`."""
         self.source.options, self.source.began = PruneOptions(seconds=seconds), time.monotonic()
+        self.source.journal = self.journal()  # or it would recall an earlier job's length
         job = self.source.job(PrunedNetwork(list(range(network.spec.modules)), network, 0.0, inside=True))
         return replace(job, seconds=seconds, teacher=job.teacher if distil else None)
 
     def train(self, job: Job) -> tuple[Network, float]:
-        outcome, network = Journal().run(self.executor, job, "Training"), copy.deepcopy(job.start).eval()
+        outcome, network = run_jobs(self.executor, [job])[0], copy.deepcopy(job.start).eval()
         assert outcome.weights, outcome.error
         network.load_state_dict(safetensors.torch.load(outcome.weights))
         return network, outcome.val_metric

@@ -1,4 +1,4 @@
-"""What an interrupted `prune` has settled, so that the same command goes on from there."""
+"""What an interrupted `prune` has settled, so that the same command resumes there."""
 
 import json
 from pathlib import Path
@@ -6,20 +6,18 @@ from typing import Any
 
 from gatenas.files import write_json
 from gatenas.progress import Status, show
-from gatenas.runs.ledger import Ledger, run_jobs
+from gatenas.runs.ledger import Ledger
 from gatenas.trainers.job import Executor, Job, Outcome
 
 
 class Journal:
-    """Notes, weights and jobs in a folder's ledger. Without a folder, nothing is kept."""
+    """Notes, weights and jobs in a folder's ledger."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.ledger = Ledger(folder) if folder else None
+    def __init__(self, folder: Path) -> None:
+        self.ledger = Ledger(folder)
 
     def read(self, key: str) -> tuple[Any, bytes | None]:
         """Return a note and its weights. Either is None if it is missing or damaged, and is then worked out again."""
-        if self.ledger is None:
-            return None, None
         try:
             return json.loads((self.ledger.folder / f"{key}.note").read_bytes()), self.ledger.weights(key)
         except (FileNotFoundError, ValueError):
@@ -27,13 +25,10 @@ class Journal:
 
     def write(self, key: str, note: Any, weights: bytes | None = None) -> None:
         """Store plain data, after any weights that go with it."""
-        if self.ledger:
-            if weights:
-                self.ledger.store_weights(key, weights)
-            write_json(self.ledger.folder / f"{key}.note", note)
+        if weights:
+            self.ledger.store_weights(key, weights)
+        write_json(self.ledger.folder / f"{key}.note", note)
 
     def run(self, executor: Executor, job: Job, phase: str) -> Outcome:
         """Return a job's outcome, going on from its checkpoint if it has one."""
-        if self.ledger:
-            self.ledger.clear_failure(job)
-        return run_jobs(executor, [job], lambda _, update: show(Status(phase, update.progress)), self.ledger)[0]
+        return self.ledger.run(executor, [job], lambda _, update: show(Status(phase, update.progress)))[0]

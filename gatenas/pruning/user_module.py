@@ -15,6 +15,7 @@ from gatenas.space.spec import Architecture
 from gatenas.trainers.defaults import resolve
 from gatenas.trainers.finish import scored
 from gatenas.trainers.job import Job
+from gatenas.trainers.start import check_classifier
 
 SPEC = Architecture.parse({"trunk": "own"})
 
@@ -24,15 +25,9 @@ def as_model(module: nn.Module, images: Images, device: str | None) -> Model:
     if isinstance(module, Network):
         raise GatenasError("prune() takes a model or its folder, not its `network`. Train what gate() returned first.")
     name, classes, size = type(module).__name__, len(images.classes), " x ".join(map(str, images.shape))
+    check_classifier(module, images.shape, classes)
     with torch.random.fork_rng(devices=[]):
         network = build(SPEC, images.shape, classes, user_modules=[module]).eval()
-    try:
-        with torch.no_grad():
-            shape = tuple(getattr(network.user_modules[0](torch.zeros(2, *images.shape)), "shape", ()))
-    except Exception as error:  # a user's module can raise anything
-        raise GatenasError(f"{name} cannot run on {size} images: {error}") from error
-    if shape != (2, classes):
-        raise GatenasError(f"{name} maps 2 images to shape {shape}, not to 2 x {classes} logits.")
     recipe = resolve(Recipe(), SPEC, images, on_gpu=False)
     history = {"job": Job(SPEC, recipe, 0, start=network).key, "curve": [], "modules": [], "cuts": []}
     card = Card(architecture=SPEC, recipe=recipe, seed=0, origins=(0,), history=history, **card_fields(images))

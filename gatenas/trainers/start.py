@@ -71,7 +71,7 @@ def _seeded_network(job: Job, dataset: DeviceDataset) -> Network:
         network = build(spec, images.shape, len(images.classes), weights=True, user_modules=job.own)
     if job.own:
         for module in job.own:
-            _check_classifier(module, images.shape, len(images.classes))
+            check_classifier(module, images.shape, len(images.classes))
     elif job.recipe.pixels == "raw":
         network.std.fill_(1 / 255)
     elif job.recipe.pixels == "standard":
@@ -88,8 +88,13 @@ def _with_fitted_heads(network: Network, images: Images) -> Network:
     return network
 
 
-def _check_classifier(module: torch.nn.Module, shape: tuple[int, ...], classes: int) -> None:
-    output = copy.deepcopy(module).cpu().eval()(torch.zeros(2, *shape))
+def check_classifier(module: torch.nn.Module, shape: tuple[int, ...], classes: int) -> None:
+    """Raise `GatenasError` unless a user's module maps images of this shape to logits."""
+    try:
+        output = copy.deepcopy(module).cpu().eval()(torch.zeros(2, *shape))
+    except Exception as error:  # a user's module can raise anything
+        size = " x ".join(map(str, shape))
+        raise GatenasError(f"{type(module).__name__} cannot run on {size} images: {error}") from error
     if (found := tuple(getattr(output, "shape", ()))) != (2, classes):
         raise GatenasError(f"{type(module).__name__} maps 2 images to shape {found}, not to 2 x {classes} logits.")
 

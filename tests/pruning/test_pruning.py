@@ -56,10 +56,11 @@ def trained(images, executor):
 
 
 @pytest.fixture
-def prune(images, executor):
+def prune(images, executor, tmp_path_factory):
     def run(model, images=images, **options):
         (rules := PruneOptions(**options)).check(model.card.architecture)
-        return prune_model(SourceModel(model, images, executor, rules, CostMeter(rules.limits), Journal(), 0.0))
+        journal = Journal(tmp_path_factory.mktemp("journal"))
+        return prune_model(SourceModel(model, images, executor, rules, CostMeter(rules.limits), journal, 0.0))
 
     return run
 

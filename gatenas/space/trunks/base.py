@@ -28,11 +28,6 @@ class Stage:
         """The trunk's own units."""
         return [part for role, part in self.parts if role != "block"]
 
-    @property
-    def blocks(self) -> list[nn.Module]:
-        """The attention blocks that sit between the units."""
-        return [part for role, part in self.parts if role == "block"]
-
 
 class Trunk(nn.Sequential):
     """Maps normalised N x C x H x W images to N x `features`. Its last layer pools."""
