@@ -53,7 +53,7 @@ def _scored_on(result: Values) -> str:
 
 def data(result: Values) -> Parts:
     """A data set."""
-    counts = result["counts"]
+    counts, sizes = result["counts"], {name: f"{height} x {width}" for name, (height, width) in result["sizes"].items()}
     rows = list(zip(result["classes"], *counts.values(), strict=True))
     more = [(f"and {len(rows) - MOST_CLASSES} more", *[""] * len(counts))] if len(rows) > MOST_CLASSES else []
     yield Table(
@@ -61,7 +61,7 @@ def data(result: Values) -> Parts:
     )
     yield facts_table(
         {
-            "Sizes": key_list({name: f"{height} x {width}" for name, (height, width) in result["sizes"].items()}),
+            "Image sizes": key_list(sizes) if len(set(sizes.values())) > 1 else next(iter(sizes.values()), None),
             "Model input": " x ".join(map(str, result["shape"])),
             "Pixel values": result["levels"] and "{:g}..{:g} are scaled to 0..255".format(*result["levels"]),
             "Imbalance": f"{result['imbalance']:.3g} to 1",
@@ -78,7 +78,7 @@ def data(result: Values) -> Parts:
 
 def _twins(twins: list[list[Values]]) -> Parts:
     """The copies that need a look: those under two labels, and those across the data's own splits."""
-    for key, heading in (("label", "One picture, two labels"), ("split", "One picture, two splits")):
+    for key, heading in (("label", "Same picture, two labels"), ("split", "Same picture, two splits")):
         pairs = [list({twin[key]: twin for twin in copies}.values())[:2] for copies in twins]
         rows = [(pair[0]["path"], pair[0][key], pair[1]["path"], pair[1][key]) for pair in pairs if len(pair) == 2]
         if rows:
