@@ -8,6 +8,7 @@ train on the validation images too, and spend nothing on choosing the trunk, on 
 """
 
 import argparse
+import copy
 import json
 import math
 import time
@@ -31,6 +32,8 @@ STARTED = time.monotonic() - (time.time() - psutil.Process().create_time())
 DEVICE = pick_device(None)
 AUTOCAST = torch.autocast(DEVICE.type, torch.bfloat16, enabled=has_bf16(DEVICE))
 BATCH = 32
+MARKS = (15, 20, 30, 45, 60, 90, 120, 180, 300)
+"""With `--curve`, the weights at so many seconds from the start are scored too, once the clock has stopped."""
 
 
 def as_floats(pixels: Tensor) -> Tensor:
@@ -56,7 +59,9 @@ def probe(network: Network, pixels: Tensor, labels: Tensor, test: Tensor) -> Ten
     return torch.as_tensor(classifier.predict(outputs(network, test).numpy()))
 
 
-def finetune(network: Network, pixels: Tensor, labels: Tensor, test: Tensor, ends: float, lr: float) -> Tensor:
+def finetune(
+    network: Network, pixels: Tensor, labels: Tensor, test: Tensor, ends: float, lr: float, snapshots: dict
+) -> Tensor:
     """Channels-last, bfloat16, fused AdamW, a cosine schedule by the clock, crops, flips, early stages frozen."""
     stages = network.spec.stages or 8
     nn.ModuleList(network.pretrained_layers(min(3, stages - 2))).requires_grad_(False)
@@ -83,14 +88,18 @@ def finetune(network: Network, pixels: Tensor, labels: Tensor, test: Tensor, end
             nn.functional.cross_entropy(logits, labels[rows].to(DEVICE), label_smoothing=0.1).backward()
             optimizer.step()
             seen += len(rows)
+            mark = max((one for one in MARKS if one <= time.monotonic() - STARTED), default=0)
+            if mark and mark not in snapshots:
+                snapshots[mark] = copy.deepcopy(network.state_dict())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("peer", choices=["probe", "finetune"])
     parser.add_argument("run", type=Path)
-    parser.add_argument("--lr", type=float, default=3e-4)
+    parser.add_argument("--lr", type=float, default=3e-4, help="of the trunk. The head's is ten times that")
     parser.add_argument("--seconds", type=float, help="by default, as many as the run took")
+    parser.add_argument("--curve", action="store_true", help="also score the fine-tune along the way")
     options = parser.parse_args()
     summary = read_summary(options.run)
     images = load(None, gather(config=options.run / CONFIG).data)
@@ -107,12 +116,19 @@ def main() -> None:
         for splits in ([images.train, images.val], [images.test])
     )
     labels = torch.as_tensor(np.concatenate([images.train.labels, images.val.labels]))
+    snapshots: dict = {}
     if options.peer == "probe":
         answers = probe(network, pixels, labels, test)
     else:
-        answers = finetune(network, pixels, labels, test, STARTED + (options.seconds or summary["seconds"]), options.lr)
+        ends = STARTED + (options.seconds or summary["seconds"])
+        answers = finetune(network, pixels, labels, test, ends, options.lr, snapshots)
     accuracy, seconds = float((answers.numpy() == images.test.labels).mean()), round(time.monotonic() - STARTED, 1)
-    print(json.dumps({"peer": options.peer, "network": spec.label, "test_accuracy": accuracy, "seconds": seconds}))
+    result = {"peer": options.peer, "network": spec.label, "test_accuracy": accuracy, "seconds": seconds}
+    for mark, weights in snapshots.items() if options.curve else ():
+        network.load_state_dict(weights)
+        correct = outputs(network, test).argmax(1).numpy() == images.test.labels
+        result.setdefault("curve", []).append([mark, float(correct.mean())])
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from gatenas.records import CurvePoint, CutRecord, LatencySource, MarginRecord, 
 
 if TYPE_CHECKING:
     from gatenas.data.loading import Description
+    from gatenas.space.recipe import Metric
 
 
 class RunSummary(TypedDict):
@@ -138,7 +139,7 @@ class SearchSummary(RunSummary):
     seed: int
     hardware: str
     versions: dict[str, str]
-    metric: str
+    metric: "Metric"
     limits: Settings
     budget: Budget
     latency: LatencySource

@@ -6,6 +6,7 @@ from typing import Any
 
 from gatenas.deploy.costs import CostMeter
 from gatenas.errors import GatenasError
+from gatenas.records import Settings
 from gatenas.search.candidate import Candidate
 from gatenas.search.sizing import LATENCY_AIM, Sizer
 from gatenas.space.choices import Space, split_keys
@@ -33,7 +34,7 @@ def resnet_baseline(sizer: Sizer, leader_macs: int) -> Candidate | None:
     return plain_resnet(matched) or sizer.smallest({"trunk": "resnet", "depth": 1})
 
 
-def cheapest_keys(space: Space, sizer: Sizer) -> dict[str, Any]:
+def cheapest_keys(space: Space, sizer: Sizer) -> Settings:
     """Return the keys of a cheap candidate that fits, or raise `GatenasError` with the cost of the cheapest."""
 
     def least(key: str) -> Any:
@@ -43,7 +44,7 @@ def cheapest_keys(space: Space, sizer: Sizer) -> dict[str, Any]:
     trunks = sorted(space.values("trunk"), key=lambda trunk: Architecture(trunk=trunk).from_library)
     levels = sorted(space.values("attention"), key=lambda level: level != "none")
     tried: list[Candidate] = []
-    keys: dict[str, Any] = {}
+    keys: Settings = {}
     for level, trunk, structure, groups in product(levels, trunks, space.values("structure"), space.values("groups")):
         corner = {"trunk": trunk, "attention": level, "structure": structure, "groups": groups}
         keys = space.sample(lambda key, _, corner=corner: corner.get(key) or least(key))  # type: ignore[misc]
@@ -63,12 +64,12 @@ def cheapest_keys(space: Space, sizer: Sizer) -> dict[str, Any]:
         raise GatenasError("space: none of its networks can be built. Check that width divides into groups.")
     cheapest = min(tried, key=lambda one: sizer.limits.peak_usage(one.costs))
     latency = (
-        f", and takes {cheapest.latency_ms:.2g} ms (a search needs {1 - LATENCY_AIM:.0%} to spare)"
+        f", and takes {cheapest.latency_ms:.2g} ms (it must be {1 - LATENCY_AIM:.0%} under the limit)"
         if cheapest.latency_ms
         else ""
     )
     given = sizer.limits.usage(cheapest.costs)
-    limits = " and ".join(f"--{key.replace('_', '-')} {getattr(sizer.limits, key):,g}" for key in given)
+    limits = " and ".join(f"--{key.replace('_', '-')} {getattr(sizer.limits, key):,.10g}" for key in given)
     memory = ""
     if cheapest.size_bytes and cheapest.peak_ram_bytes:
         memory = f", a file of {count(cheapest.size_bytes)}B and {count(cheapest.peak_ram_bytes)}B of RAM"

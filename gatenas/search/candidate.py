@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from gatenas.records import Settings
 from gatenas.runs.summary import JobRow
 from gatenas.schema import digest
 from gatenas.space.limits import Costs
@@ -14,10 +15,10 @@ from gatenas.trainers.job import Job, Outcome
 class Candidate:
     """An architecture, with the recipe keys that were searched along with it."""
 
-    keys: dict[str, Any]
+    keys: Settings
     """As proposed, before the size was solved for."""
     architecture: Architecture
-    recipe: dict[str, Any]
+    recipe: Settings
     work: float
     """To train on one image, with every module: see `budget.work_of`."""
     params: int
@@ -52,8 +53,10 @@ class Candidate:
 
     @property
     def kind(self) -> str:
-        """Jobs of one kind get through work at about one rate."""
-        return "fine-tuning" if self.architecture.fine_tuned else "scratch"
+        """Jobs of one kind get through work at about one rate, and gain about as much from a longer run."""
+        if not self.architecture.fine_tuned:
+            return "scratch"
+        return "pruned" if self.architecture.layout and self.architecture.layout.widths else "fine-tuning"
 
     @property
     def largest(self) -> Architecture:

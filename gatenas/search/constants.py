@@ -19,6 +19,9 @@ FORWARD_SHARE = 0.3
 """The work of a forward pass over that of a training step, whose backward pass costs twice as much again."""
 FROZEN_SHARE = 0.45
 """What is left of a step's work when the first stages are frozen. Timed on a MobileNetV3-large, on two cores."""
+FINE_TUNING_FORWARD_SHARE = FORWARD_SHARE / FROZEN_SHARE
+EXIT_SECONDS, MARGIN_SHARE = 1.0, 0.005
+"""Kept back from `--time`: for Python to start and exit, and a share of it for the machine's speed to drift. Chosen."""
 REPORT_SECONDS, EXPORT_SECONDS, EXPORT_SECONDS_PER_LAYER = 2.5, 1.5, 0.012
 INT8_SECONDS, INT8_SECONDS_PER_MAC = 20.0, 6e-7
 """What follows the final training, as timed on two cores."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gatenas.accel.device import gpu_count, pick_device
 from gatenas.config import Config, SearchOptions
@@ -20,9 +20,9 @@ from gatenas.files import write_yaml
 from gatenas.progress import say
 from gatenas.runs import folder
 from gatenas.runs.claims import FORMAT, check_folder, claim
-from gatenas.runs.folder import Row
 from gatenas.runs.ledger import Ledger
 from gatenas.runs.records import Records, Wording
+from gatenas.runs.summary import SearchSummary
 from gatenas.search import results
 from gatenas.search.budget import Clock, Throughput
 from gatenas.search.candidate import Entrant, Task
@@ -57,7 +57,7 @@ def search(
     started: float,
     reporter: Reporter,
     latency_command: LatencyCommand | None = None,
-) -> Row:
+) -> SearchSummary:
     """Search, or go on with the search in `out`, and return its summary.
 
     `started` is `time.monotonic()` at the start of the command.
@@ -98,10 +98,9 @@ def search(
             say(f"Resuming the search in {out}.")
         else:
             plan = first if first and not plan else make_plan(config, images, executor, sizer, clock, plan)
-        facts = _facts(config, images, executor, out, plan, sizer)
-        facts |= {key: earlier[key] for key in results.FINDINGS if key in earlier}
+        facts = _empty_summary(config, images, executor, out, plan, sizer)
+        facts |= _only(earlier, "screen", *results.FINDINGS)
         records = Records(out, clock, facts, reporter.wording)
-        records.screened = earlier.get("screen", [])
         this_round = _resume(config, images, executor, plan, sizer, study, records, clock)
         budget = records.write()["budget"]  # before the plan, or a kill here would leave the new round looking finished
         study.store("plan", plan.to_dict())
@@ -114,7 +113,7 @@ def search(
             reporter.write_page(out)
         finally:
             summary = records.write()
-        study.store("outcome", {key: summary[key] for key in ("state", "seconds", "trials", *results.FINDINGS)})
+        study.store("outcome", _only(summary, "state", "seconds", "trials", *results.FINDINGS))
         return summary
 
 
@@ -123,31 +122,38 @@ def _run_round(search: Round, best: Path) -> None:
     for rung in search.plan.rungs:
         entrants = import_module(f"gatenas.search.rungs.{rung.name}").run(search, rung, entrants)
         if not facts["best"]:
-            facts |= results.evidence(search)
+            results.record_finalists(search)
     task = entrants[0].tasks[0]
-    standing = next(
-        (one for one in _stored_tasks(search) if facts["best"] and one.job.key == facts["final"]["job"]), None
-    )
-    if standing and standing != task and (search.metric(standing) or 0) > (search.metric(task) or 0):
-        say("The earlier model stays, since it is still the better on validation images.")
-        if not results.holds_model(best, standing.job.key):
-            facts["best"] = results.save_best(search, standing, best).summary()
+    earlier = next((one for one in _stored_tasks(search) if one.job.key == _final_job(facts)), None)
+    if earlier and earlier != task and (search.metric(earlier) or 0) > (search.metric(task) or 0):
+        say("Kept the earlier model: the new one scored lower on validation images.")
+        if not results.holds_model(best, earlier.job.key):
+            facts["best"] = results.save_best(search, earlier, best).summary()
     else:
-        facts |= results.findings(search, task, results.save_best(search, task, best))
+        results.record_winner(search, task, results.save_best(search, task, best))
 
 
-def _earlier_summary(out: Path, study: Study) -> Row:
+def _final_job(summary: SearchSummary) -> str | None:
+    return summary["final"]["job"] if summary["final"] else None
+
+
+def _only(summary: Any, *keys: str) -> SearchSummary:
+    """Return those of the keys that a summary has."""
+    return cast(SearchSummary, {key: summary[key] for key in keys if key in summary})
+
+
+def _earlier_summary(out: Path, study: Study) -> SearchSummary:
     """Return the summary or, if that is lost, as much of it as the study holds."""
     with suppress(GatenasError):
         return folder.read_summary(out)
     return study.decisions.get("outcome", {}) | {"state": "running"}
 
 
-def _is_whole(out: Path, summary: Row) -> bool:
+def _is_whole(out: Path, summary: SearchSummary) -> bool:
     """Return whether the results are there. A file that was cut short lacks its last entry."""
     last_entries = {folder.TRIALS: summary["jobs"][-1]["job"], folder.CONFIG: "recipe:"}
     written = all(entry.encode() in _contents(out / name) for name, entry in last_entries.items())
-    return written and results.holds_model(out / folder.BEST, summary["final"]["job"])
+    return written and results.holds_model(out / folder.BEST, _final_job(summary))
 
 
 def _contents(path: Path) -> bytes:
@@ -185,7 +191,7 @@ def _stored_tasks(search: Round) -> list[Task]:
     return search.study.tasks() + sorted(later, key=lambda task: order.get(task.phase, 0))
 
 
-def _grew(options: SearchOptions, plan: Plan, summary: Row) -> bool:
+def _grew(options: SearchOptions, plan: Plan, summary: SearchSummary) -> bool:
     more_trials = (options.trials or 0) > max(plan.asked_trials or 0, summary["trials"])
     return more_trials or (options.time or 0) > (plan.time or summary["seconds"])
 
@@ -195,14 +201,16 @@ def _plugins(config: Config) -> dict[str, str]:
     return {name: BLOCKS[name].version for name in BLOCKS if name in users_space(config).values("attention")}
 
 
-def _facts(config: Config, images: Images, executor: Executor, out: Path, plan: Plan, sizer: Sizer) -> dict[str, Any]:
+def _empty_summary(
+    config: Config, images: Images, executor: Executor, out: Path, plan: Plan, sizer: Sizer
+) -> SearchSummary:
     command = ["gatenas", "search", "--config", str(out / folder.CONFIG), "--out", str(out)]
     command += ["--plugin", "FILE"] * bool(_plugins(config))
     command += ["--latency-command", "CMD"] * bool(sizer.meter.latency_command)
     trials = plan.asked_trials if plan.time else plan.rung("explore").runs
     epochs = next(iter(Space.parse(plan.space).values("epochs")), None)
     shares = {rung.name: round(rung.share, 3) for rung in plan.rungs}
-    return dict.fromkeys(results.FINDINGS) | {
+    return {
         "format": FORMAT,
         "kind": "search",
         "state": "running",
@@ -212,11 +220,25 @@ def _facts(config: Config, images: Images, executor: Executor, out: Path, plan: 
         "hardware": executor.hardware,
         "versions": {name: version(name) for name in ("gatenas", "torch", "optuna")},
         "data": describe(images),
-        "metric": resolve(config.recipe, REFERENCE_NETWORK, images, executor.on_gpu).metric,
+        "metric": resolve(config.recipe, REFERENCE_NETWORK, images, executor.on_gpu).metric or "accuracy",
         "limits": dict(sizer.limits),
         "budget": {"trials": trials, "time": plan.time, "epochs": epochs, "shares": shares},
         "latency": sizer.meter.describe_latency(),
+        "seconds": 0.0,
+        "trials": 0,
+        "screened": 0,
+        "screen": [],
+        "jobs": [],
+        "leaderboard": [],
+        "gated": None,
         "finalists": [],
+        "margin": None,
+        "baseline": None,
+        "final": None,
+        "best": None,
+        "pruning": None,
+        "removed": None,
+        "pretrained": None,
         "augmentation": {"flip": False, "crop": False, "checks": {}},
     }
 

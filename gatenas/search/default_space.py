@@ -1,12 +1,11 @@
 """What a search may try when the user does not say, and what it tries first."""
 
-from typing import Any
-
 from gatenas.config import Config
 from gatenas.data.images import Images
 from gatenas.data.loading import SAMPLE
 from gatenas.errors import GatenasError
 from gatenas.progress import say
+from gatenas.records import Settings
 from gatenas.search.sizing import Sizer
 from gatenas.space.choices import Space
 from gatenas.space.plugins import BUILT_IN
@@ -25,7 +24,7 @@ PRETRAINED = (
     "timm:resnet18.a1_in1k",
 )
 """In the order in which they are screened, so that a short screen leaves out the last."""
-DEFAULT: dict[str, Any] = {
+DEFAULT: Settings = {
     "trunk": ["resnet", "plain", "inverted"],
     "depth": [1, 2, 3, 4, 5],
     "attention": [level for level in BUILT_IN if level != "vea"],
@@ -34,10 +33,10 @@ DEFAULT: dict[str, Any] = {
     "modules": [1, 2, 3, 4],
     "sparsity": 0.01,
 }
-ON_A_CPU: dict[str, Any] = {"depth": [1, 2, 3], "groups": [2, 4], "modules": [1, 2, 3]}
+ON_A_CPU: Settings = {"depth": [1, 2, 3], "groups": [2, 4], "modules": [1, 2, 3]}
 """Leaves out the corners that train far more slowly than their size suggests."""
-BASELINE_KEYS: dict[str, Any] = {"trunk": "resnet", "attention": "none", "modules": 1, "views": 1}
-PRIORS: tuple[dict[str, Any], ...] = (
+BASELINE_KEYS: Settings = {"trunk": "resnet", "attention": "none", "modules": 1, "views": 1}
+FIXED_CHOICES: tuple[Settings, ...] = (
     {},
     {"trunk": "plain", "depth": 2},
     {"modules": 3, "depth": 1},
@@ -51,7 +50,7 @@ PRIORS: tuple[dict[str, Any], ...] = (
 def users_space(config: Config) -> Space:
     """Return the `space:` section, with the keys that `architecture:` and `recipe:` set pinned to their values."""
     if config.architecture.modules_differ:
-        raise GatenasError("A search pairs different modules itself. To train a list of your own, use `gatenas train`.")
+        raise GatenasError("`search` takes a number for modules, not a list. To train a list, use `gatenas train`.")
     pins = config.architecture.given() | config.recipe.given()
     return Space.parse(config.space) | Space.parse({key: value for key, value in pins.items() if value is not None})
 
@@ -71,7 +70,7 @@ def search_space(config: Config, images: Images, on_gpu: bool) -> Space:
     return space | Space({"pretrained": (False,)}) if config.search.scratch and "trunk" in given else space
 
 
-def pretrained_trunks(space: Space) -> list[dict[str, Any]]:
+def pretrained_trunks(space: Space) -> list[Settings]:
     """Return the keys of each trunk of the space that starts from pretrained weights."""
     sources = [{"pretrained": source} for source in space.values("pretrained")] or [{}]
     every = ({"trunk": trunk} | source for trunk in space.values("trunk") for source in sources)
@@ -99,6 +98,6 @@ def with_weights(space: Space, config: Config, sizer: Sizer) -> Space:
     return space | Space({"trunk": tuple(trunk for trunk in space.values("trunk") if trunk not in dropped)})
 
 
-def priors(depth: int) -> list[dict[str, Any]]:
+def fixed_choices(depth: int) -> list[Settings]:
     """Return what is tried from scratch beside Optuna's proposals: the baseline, then a network of each main kind."""
-    return [BASELINE_KEYS | {"depth": depth} | keys for keys in PRIORS]
+    return [BASELINE_KEYS | {"depth": depth} | keys for keys in FIXED_CHOICES]

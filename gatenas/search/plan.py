@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from gatenas.records import Settings
 from gatenas.search.planner import Rung
 
 
@@ -19,8 +20,8 @@ class Plan:
     span: float
     """The seconds of which the rungs have their shares. Without `time`, only a measure of work."""
     rate: float
-    space: dict[str, Any]
-    fallback: dict[str, Any]
+    space: Settings
+    fallback: Settings
     """The keys of a candidate that is known to fit."""
     scratch_cap: float
     pretrained_cap: float

@@ -9,7 +9,9 @@ import torch
 
 from gatenas.config import Config
 from gatenas.data.images import Images
+from gatenas.deploy import confidence
 from gatenas.errors import GatenasError
+from gatenas.exporting.exporter import CHECKED_IMAGES
 from gatenas.progress import Status, show
 from gatenas.runs.ledger import run_jobs
 from gatenas.search import constants as c
@@ -29,12 +31,10 @@ from gatenas.trainers.defaults import resolve
 from gatenas.trainers.job import Executor, Job, Outcome
 
 GPU_TIMED_STEPS = 100
-CPU_TIMED_SECONDS = (0.1, 0.7)
-"""The first run warms up, and tells how long to make the second."""
-CHECKED_IMAGES = 200
-"""An export is checked on at least so many, in PyTorch and again in its own runtime."""
-CALIBRATION_IMAGES = 1000
-"""About so many more are run to fit the model's confidence."""
+CPU_BATCH = 32
+CPU_TIMED_SECONDS = (0.1, 0.2, 0.2, 0.2)
+"""The first run warms up. The fastest counts, since a moment's load on the machine would shrink the whole plan."""
+OUTLIER_IMAGES = 4 * confidence.OUTLIERS_OF_A_KIND
 
 
 def make_plan(
@@ -72,7 +72,7 @@ def make_plan(
     if pretrained:
         work = min(pretrained_cap, c.PRETRAINED_WORK * reference_work) if on_gpu else pretrained_cap
     elif "width" in space or "widths" in space:  # no cap holds these networks, so see what they cost
-        keys = [space.sample(preferring(wish, random.Random(0))) for wish in default_space.priors(depth)]
+        keys = [space.sample(preferring(wish, random.Random(0))) for wish in default_space.fixed_choices(depth)]
         work = fmean([one.work for one in map(sizer.fit, keys) if one] or [work])
         if not options.time:
             longer = planner.default_seconds(count, reference_work * work / scratch_cap, rate, on_gpu)
@@ -99,10 +99,11 @@ def closing_seconds(cost: Cost, images: Images, cpu_rate: float | None, int8: bo
 
     `cpu_rate` is None after training on a GPU, where only the export's check runs on the CPU.
     """
-    on_device = len(images.test or ()) + len(images.val) + min(len(images.train), CALIBRATION_IMAGES)
-    scored = 2 * min(len(images.val), CHECKED_IMAGES) + on_device * bool(cpu_rate)
+    calibration = min(len(images.val), confidence.VAL_IMAGES) + min(len(images.train), confidence.TRAIN_IMAGES)
+    on_device = len(images.test or ()) + calibration + OUTLIER_IMAGES
+    scored = 2 * min(len(images.val), CHECKED_IMAGES[0]) + on_device * bool(cpu_rate)  # the check runs both forms
     rate = cpu_rate or c.CPU_RATE * min(torch.get_num_threads(), 8) / 2
-    fixed = c.REPORT_SECONDS + c.EXPORT_SECONDS + c.EXPORT_SECONDS_PER_LAYER * cost.layers
+    fixed = c.EXIT_SECONDS + c.REPORT_SECONDS + c.EXPORT_SECONDS + c.EXPORT_SECONDS_PER_LAYER * cost.layers
     fixed += (c.INT8_SECONDS + c.INT8_SECONDS_PER_MAC * cost.macs) * int8
     return fixed + scored * cost.work * c.FORWARD_SHARE / rate
 
@@ -141,8 +142,9 @@ def _measure_rate(images: Images, executor: Executor, sizer: Sizer) -> float:
         batch = min(c.GPU_BATCH, resolve(Recipe(), spec, images, True).batch_size or c.GPU_BATCH)
         outcome = run(Recipe(epochs=GPU_TIMED_STEPS * batch / count, batch_size=batch))
         return batch * work / (outcome.pace or outcome.step_seconds / GPU_TIMED_STEPS)
-    rate = c.CPU_RATE
+    rates: list[float] = []
     for seconds in CPU_TIMED_SECONDS:
-        outcome = run(Recipe(epochs=seconds * rate / work / count))
-        rate = outcome.epochs * count * work / max(outcome.step_seconds, 1e-3)
-    return rate
+        steps = max(2, round(seconds * max(rates, default=c.CPU_RATE) / work / CPU_BATCH))
+        outcome = run(Recipe(epochs=steps * (batch := min(CPU_BATCH, count)) / count, batch_size=batch))
+        rates.append(steps * batch * work / max(outcome.step_seconds, 1e-3))
+    return max(rates)

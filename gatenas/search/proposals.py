@@ -12,11 +12,12 @@ import optuna
 from optuna import distributions, samplers
 from optuna.trial import FrozenTrial, TrialState
 
+from gatenas.records import Settings
 from gatenas.schema import digest
 from gatenas.search import default_space
 from gatenas.search.candidate import Candidate
 from gatenas.search.plan import Plan
-from gatenas.search.sizing import SIZE, Sizer
+from gatenas.search.sizing import WORK_SHARE, Sizer
 from gatenas.search.study import Study
 from gatenas.space.choices import Choice, Picker, Range, Space, split_keys
 from gatenas.space.spec import Architecture
@@ -27,7 +28,7 @@ SAMPLERS: dict[str, Callable[[int], samplers.BaseSampler]] = {
     "nsga2": lambda seed: samplers.NSGAIISampler(seed=seed, population_size=8),
     "random": lambda seed: samplers.RandomSampler(seed=seed),
 }
-SIZES = (1.0, 0.6, 0.3)
+WORK_SHARES = (1.0, 0.6, 0.3)
 GUIDED_ATTEMPTS = 4
 """A sampler that keeps proposing what is known or unfit gives way to Optuna's random sampler after so many attempts."""
 MOST_ATTEMPTS, MOST_MISFITS = 400, 100
@@ -86,7 +87,7 @@ class Proposal:
     """A point of the space, and the trial that would record it."""
 
     by: Literal["optuna", "prior"]
-    keys: dict[str, Any] = field(default_factory=dict)
+    keys: Settings = field(default_factory=dict)
     start: Candidate | None = None
     """The screened network that it builds on."""
     asked: dict[str, tuple[Choice, Any]] = field(default_factory=dict)
@@ -123,13 +124,13 @@ class Proposer:
         self._mirror: optuna.Study | None = None
         self._mirrored: set[int] = set()
 
-    def propose(self, prior: bool, fine_tune: bool) -> tuple[FrozenTrial, Candidate] | None:
+    def propose(self, fixed: bool, fine_tune: bool) -> tuple[FrozenTrial, Candidate] | None:
         """Return a candidate that no trial has had, or None if there seems to be none left.
 
-        With `prior`, the next of a fixed list comes before Optuna's. `fine_tune` says which kind is in the lead.
+        With `fixed`, the next of a fixed list comes before Optuna's. `fine_tune` says which kind is in the lead.
         """
         misfits = 0
-        for proposal, may_skip in self._proposals(prior, bool(self.screened) and fine_tune):
+        for proposal, may_skip in self._proposals(fixed, bool(self.screened) and fine_tune):
             if (point := digest(proposal.keys)) in self._seen:
                 continue
             skip_slow = may_skip and misfits < SLOW_AFTER_MISFITS
@@ -142,8 +143,12 @@ class Proposer:
                     break
             if candidate or not skip_slow:
                 self._seen.add(point)
+        if fine_tune and self.screened and self.scratch_space:  # as when the only screened network was pruned
+            return self.propose(fixed, fine_tune=False)
         if not self._taken:
-            proposal = self._draw("prior", preferring(self.plan.fallback | {SIZE: 1.0}, random.Random(0)), self.space)
+            proposal = self._draw(
+                "prior", preferring(self.plan.fallback | {WORK_SHARE: 1.0}, random.Random(0)), self.space
+            )
             if candidate := self.sizer.fit(proposal.keys):
                 return self._accept(proposal, candidate)
         return None
@@ -155,7 +160,7 @@ class Proposer:
             candidate = replace(candidate, parent=start.parent, favourite=start.favourite and unchanged)
         return proposal.trial(), replace(candidate, proposed_by=proposal.by)
 
-    def _proposals(self, prior: bool, fine_tune: bool) -> Iterator[tuple[Proposal, bool]]:
+    def _proposals(self, fixed: bool, fine_tune: bool) -> Iterator[tuple[Proposal, bool]]:
         """Yield proposals for a trial, each with whether it may be passed over for being too slow to train."""
         rng = random.Random(f"{self.seed} {len(self.study.trials)}")
         if self.sampler == "grid":
@@ -163,10 +168,10 @@ class Proposer:
                 space = None if point.get(START) in self.screened else self.scratch_space
                 yield self._draw("prior", preferring(point, random.Random(0)), space), False
             return
-        if prior and (self.sampler != "random" or self.screened):
-            for wish in self._priors(fine_tune):
+        if fixed and (self.sampler != "random" or self.screened):
+            for wish in self._fixed_choices(fine_tune):
                 space = None if START in wish else self.scratch_space
-                yield self._draw("prior", preferring(wish | {SIZE: 1.0}, random.Random(0)), space), False
+                yield self._draw("prior", preferring(wish | {WORK_SHARE: 1.0}, random.Random(0)), space), False
         space = None if fine_tune else self.scratch_space
         for attempt in range(GUIDED_ATTEMPTS + MOST_ATTEMPTS):
             yield (
@@ -174,9 +179,9 @@ class Proposer:
                 True,
             )
 
-    def _priors(self, fine_tune: bool) -> list[dict[str, Any]]:
+    def _fixed_choices(self, fine_tune: bool) -> list[Settings]:
         """Return the best of each kind, so that measurement decides between them, and then more of the leading kind."""
-        scratch = default_space.priors(self.plan.depth) if self.scratch_space else []
+        scratch = default_space.fixed_choices(self.plan.depth) if self.scratch_space else []
         screened = [default_space.BASELINE_KEYS | {START: name} for name in self.screened]
         return [*screened[:1], *scratch[:1], *(screened if fine_tune else scratch)[1:]]
 
@@ -202,7 +207,7 @@ class Proposer:
             keys = space.sample(noted)
             fixed = {"image_size"} if Architecture(trunk=keys["trunk"]).from_library else {"width", "widths"}
             if not self.sizer.limits and not fixed & keys.keys():
-                keys[SIZE] = noted(SIZE, SIZES)
+                keys[WORK_SHARE] = noted(WORK_SHARE, WORK_SHARES)
         proposal.keys = {key: value for key, value in keys.items() if key != "epochs"}
         return proposal
 
@@ -230,9 +235,9 @@ class Proposer:
             self._mirrored.add(number)
         return self._mirror
 
-    def _grid_points(self) -> Iterator[dict[str, Any]]:
+    def _grid_points(self) -> Iterator[Settings]:
         """Yield every point of the grid once, in strides long enough that the first few already differ widely."""
-        axes = {key: self.space.values(key) for key in self.space.choices} | {SIZE: SIZES}
+        axes = {key: self.space.values(key) for key in self.space.choices} | {WORK_SHARE: WORK_SHARES}
         if self.screened:
             axes = {START: (*self.screened, *[None] * bool(self.scratch_space)), **axes}
         total = math.prod(map(len, axes.values()))
@@ -253,7 +258,7 @@ def _without_weights(space: Space) -> Space | None:
     return space | Space({"trunk": trunks}) if trunks else None
 
 
-def _building_on(start: Candidate, space: Space, pick: Picker) -> dict[str, Any]:
+def _building_on(start: Candidate, space: Space, pick: Picker) -> Settings:
     """Return a screened network's keys, with the others drawn. A pair, or a cut network, takes only a recipe."""
     spec = start.architecture
     others = Space({key: choice for key, choice in space.choices.items() if key not in SCREENED_KEYS})

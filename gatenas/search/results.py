@@ -1,6 +1,6 @@
 """What a search hands back: the model in `best/`, and the part of the summary that describes it."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gatenas.deploy.model import Model, is_whole_onnx, load
@@ -8,7 +8,9 @@ from gatenas.errors import GatenasError
 from gatenas.exporting.delivery import deliver
 from gatenas.files import keep_users_files, new_folder
 from gatenas.progress import Status, show
-from gatenas.runs.folder import Row, module_count
+from gatenas.records import MarginRecord, Removed
+from gatenas.runs.folder import module_count
+from gatenas.runs.summary import Augmentation, Baseline, FinalTraining
 from gatenas.search.candidate import Task
 from gatenas.search.cascades import with_early_exit
 from gatenas.search.round import Round
@@ -18,7 +20,7 @@ FINDINGS = ("best", "final", "baseline", "finalists", "margin", "augmentation", 
 """The keys of the summary that describe the model in `best/`."""
 
 
-def holds_model(folder: Path, job: str) -> bool:
+def holds_model(folder: Path, job: str | None) -> bool:
     """Return whether a folder holds this job's model, whole and with its ONNX file."""
     try:
         card = load(folder).card
@@ -50,32 +52,31 @@ def save_best(search: Round, task: Task, folder: Path) -> Model:
     return replace(model, path=folder)
 
 
-def evidence(search: Round) -> Row:
-    """Return the summary's `finalists` and `margin`."""
-    margin = search.findings.margin
-    return {
-        "finalists": search.findings.finalists,
-        "margin": margin and asdict(margin) | {"luck": not margin.significant},
-    }
+def record_finalists(search: Round) -> None:
+    """Put the finalists and the winner's margin in the summary."""
+    facts, margin = search.records.facts, search.findings.margin
+    facts["finalists"] = search.findings.finalists
+    facts["margin"] = MarginRecord(**vars(margin), luck=not margin.significant) if margin else None  # type: ignore[typeddict-item]
 
 
-def findings(search: Round, task: Task, model: Model) -> Row:
-    """Return the summary's `FINDINGS` for this round's model."""
-    outcome, recipe, baseline = search.outcomes[task.job.key], task.job.recipe, search.findings.baseline
+def record_winner(search: Round, task: Task, model: Model) -> None:
+    """Put this round's model in the summary, under the keys of `FINDINGS`."""
+    facts, found = search.records.facts, search.findings
+    outcome, recipe, baseline = search.outcomes[task.job.key], task.job.recipe, found.baseline
     if task.job.seconds:
         recipe = recipe.changed(epochs=float(f"{outcome.epochs:.3g}"))
     shared = search.config.recipe.given() | {"epochs": recipe.epochs, "flip": recipe.flip}
-    used = {"flip": recipe.flip, "crop": recipe.crop != "none"}
-    cut = search.findings.cuts.get(task.job.architecture.identity)
-    began = module_count(search.findings.finalists[0])
-    return evidence(search) | {
-        "best": model.summary(),
-        # `shared` is the part of the recipe that suits any network.
-        "final": {"job": task.job.key, "recipe": recipe.to_dict(), "shared": shared, "seconds": outcome.seconds},
-        "baseline": baseline
-        and {"architecture": baseline.architecture.to_dict(), "recipe": baseline.recipe, "parent": baseline.parent},
-        "augmentation": used | {"checks": search.findings.augmentation},
-        "pruning": cut,
-        "removed": (cut["removed"] if cut else {"units": 0, "channels": 0}) | {"modules": began - len(outcome.kept)},
-        "pretrained": [model.card.pretrained.to_dict()] if model.card.pretrained else [],
-    }
+    cut = found.cuts.get(task.job.architecture.identity)
+    removed = cut["removed"] if cut else Removed(modules=0, units=0, channels=0)
+    record_finalists(search)
+    facts["best"] = model.summary()
+    facts["final"] = FinalTraining(job=task.job.key, recipe=recipe.to_dict(), shared=shared, seconds=outcome.seconds)
+    facts["baseline"] = (
+        Baseline(architecture=baseline.architecture.to_dict(), recipe=baseline.recipe, parent=baseline.parent)
+        if baseline
+        else None
+    )
+    facts["augmentation"] = Augmentation(flip=recipe.flip, crop=recipe.crop != "none", checks=found.augmentation)
+    facts["pruning"] = cut
+    facts["removed"] = removed | {"modules": module_count(found.finalists[0]) - len(outcome.kept)}
+    facts["pretrained"] = [model.card.pretrained.to_dict()] if model.card.pretrained else []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
 import torch
 
@@ -18,6 +18,7 @@ from gatenas.deploy.inference import batches, collect_votes, score
 from gatenas.deploy.model import pack, restore
 from gatenas.gates.networks import CutResult
 from gatenas.progress import Status, show
+from gatenas.records import CutRecord, Settings
 from gatenas.runs.ledger import Ledger
 from gatenas.runs.records import Records
 from gatenas.schema import digest
@@ -41,10 +42,22 @@ from gatenas.trainers.schedule import effort
 
 FEWEST_TRAINED, FEWEST_VALIDATED = 128, 300
 """No job is shorter than this many images."""
-ERROR_EXPONENTS = {"scratch": 0.2, "fine-tuning": 0.1}
-"""Errors are taken to fall as epochs to the minus these powers. Chosen: a fine-tune starts nearer to where it ends."""
+ERROR_EXPONENTS = {"scratch": 0.2, "fine-tuning": 0.1, "pruned": 0.25}
+"""Errors are taken to fall as epochs to the minus these powers.
+
+The first two are chosen: a fine-tune starts nearer to where it ends. A MobileNet pruned to a tenth of its size had a
+third of the flowers wrong after 0.06 epochs, and a tenth after 10.
+"""
 
 Listener = Callable[[Task, Outcome], None]
+Decision = TypeVar("Decision")
+
+
+class StoredCut(TypedDict):
+    """A candidate that the gate cut, and what it lost."""
+
+    candidate: dict[str, Any]
+    record: CutRecord
 
 
 @dataclass
@@ -82,7 +95,7 @@ class Round:
         """A job's time apart from its steps."""
         return c.GPU_JOB_SECONDS if self.executor.on_gpu else c.CPU_JOB_SECONDS
 
-    def decide(self, name: str, make: Callable[[], Any]) -> Any:
+    def decide(self, name: str, make: Callable[[], Decision]) -> Decision:
         """Return a decision of this round, which is made only once, however often the search is resumed."""
         return self.study.decide(f"round {self.plan.round}: {name}", make)
 
@@ -105,7 +118,11 @@ class Round:
         per_image = [one.work / self.throughput.rate(one.kind) for one in candidates]
         # On several devices, the slowest run may have to share its own with another.
         seen = training / max(sum(per_image) / devices, min(2, devices) * max(per_image))
-        return (seen - c.FORWARD_SHARE * min(len(self.images.val), seen / 2)) / len(self.images.train)
+        forward = fmean(
+            c.FINE_TUNING_FORWARD_SHARE if one.kind == "fine-tuning" else c.FORWARD_SHARE for one in candidates
+        )
+        validated = min(len(self.images.val), max(FEWEST_VALIDATED, seen / 2))
+        return max(0, seen - forward * validated) / len(self.images.train)
 
     def recipe(self, candidate: Candidate, epochs: float) -> Recipe:
         """Return the user's recipe with the candidate's keys, and the rest still open."""
@@ -119,7 +136,13 @@ class Round:
         return Task(phase, candidate, Job(spec, recipe, self.config.seed + seed, prune=True, **settings))
 
     def short_task(
-        self, phase: str, candidate: Candidate, epochs: float, seed: int, changes: Any = None, **settings: Any
+        self,
+        phase: str,
+        candidate: Candidate,
+        epochs: float,
+        seed: int,
+        changes: Settings | None = None,
+        **settings: Any,
     ) -> Task:
         """Return a task that is run only to compare, and so validates on no more images than its length repays."""
         count = len(self.images.train)
@@ -156,8 +179,8 @@ class Round:
         spec = task.job.architecture.keep(self.outcomes[task.job.key].kept)
         return restore(spec, self.images.shape, len(self.images.classes), self.ledger.parent_weights(task.job.key))
 
-    def store_cut(self, source: Candidate, cut: CutResult, recipe: dict[str, Any]) -> dict[str, Any]:
-        """Store the weights of a network that the gate cut, and score each alpha. Return JSON data for `recall_cut`."""
+    def store_cut(self, source: Candidate, cut: CutResult, recipe: Settings) -> StoredCut:
+        """Store the weights of a network that the gate cut, and score each alpha. `recall_cut` reads the result."""
         spec, val = cut.network.spec, self.images.val.subset(FEWEST_VALIDATED)
         for row, network in zip(cut.record["curve"], cut.curve_networks, strict=True):
             with accelerated(network, self.device):
@@ -168,7 +191,7 @@ class Round:
         candidate = self.sizer.describe(spec, spec.to_dict() | recipe, spec.modules)
         return {"candidate": source.continued_as(candidate, parent).to_dict(), "record": cut.record}
 
-    def recall_cut(self, stored: dict[str, Any]) -> Candidate:
+    def recall_cut(self, stored: StoredCut) -> Candidate:
         """Return the candidate that was cut, entering what it lost in the findings."""
         candidate = Candidate.parse(stored["candidate"])
         self.findings.cuts[candidate.architecture.identity] = stored["record"]
@@ -259,10 +282,10 @@ class _Queue:
     """Hands a rung's tasks to the executor, and times them."""
 
     TITLES = {  # noqa: RUF012
-        "explore": "Exploring",
-        "promote": "Training the best further",
-        "finalist": "Finalists and baseline on fresh seeds",
-        "augment": "Trying augmentation",
+        "explore": "Training trials",
+        "promote": "Training the best trials longer",
+        "finalist": "Retraining the finalists and the baseline",
+        "augment": "Checking augmentation",
         "final": "Final training",
     }
 
@@ -301,8 +324,8 @@ class _Queue:
         search, job, now = self.search, task.job, time.monotonic()
         seconds = (now - self.timed_until) * min(search.executor.devices, len(self.running))
         self.timed_until = now
-        # Under an epoch, a fine-tune's time is that of warming up and filling its cache.
-        if search.plan.time and not outcome.error and (outcome.epochs >= 1 or not job.architecture.fine_tuned):
+        # Under an epoch, a job with frozen stages spends its time on filling their cache.
+        if search.plan.time and not outcome.error and (outcome.epochs >= 1 or not job.recipe.freeze):
             validated = (job.val_images or len(search.images.val)) * job.validations * c.FORWARD_SHARE
             work = task.candidate.work * (outcome.epochs * len(search.images.train) * effort(job.recipe) + validated)
             search.throughput.add(task.candidate.kind, work, max(seconds - search.job_seconds, seconds / 4))
@@ -310,6 +333,10 @@ class _Queue:
     def _show(self, task: Task) -> None:
         trial = f"trial {task.candidate.trial}: " if task.phase == "explore" else ""
         best = max((outcome.val_metric for outcome in self.search.outcomes.values()), default=0)
-        detail = trial + task.job.architecture.label + (f", best so far {percent(best)}" if best else "")
+        detail = (
+            trial
+            + task.job.architecture.label
+            + (f", best so far {percent(best)}" if best else "") * (task.phase != "final")
+        )
         title = self.TITLES.get(task.phase, task.phase.capitalize())
         self.search.show(self.rung, title, sum(self.progress.values()) / max(1, self.total), detail)

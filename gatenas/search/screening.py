@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gatenas.data.images import Images
 from gatenas.deploy.model import pack
+from gatenas.records import Settings
 from gatenas.search import cascades
 from gatenas.search.candidate import Candidate
 from gatenas.search.features import pooled_features
@@ -25,6 +26,8 @@ SMALLER = 0.68
 """The side of the smaller image that competes with the largest that fits. It costs under half, so that pairs fit."""
 MOST_CUT = 12
 """A network may be this many times over a limit on parameters or file size, and be cut to it."""
+HEAD_SCALE = 0.4
+"""A head starts as its probe times this. With softer logits, a short fine-tune ended with a 5 to 10% lower loss."""
 CUTTABLE, TIMED = ("max_params", "max_size"), ("max_macs", "max_latency_ms")
 
 
@@ -61,7 +64,7 @@ def joined(first: Candidate, second: Candidate, early_exit: bool) -> Candidate:
     return Candidate(keys, Architecture.parse(keys), {}, first.work + second.work, **vars(costs))
 
 
-def variants(trunk: dict[str, Any], space: Space, sizer: Sizer, cut: bool) -> list[Candidate]:
+def variants(trunk: Settings, space: Space, sizer: Sizer, cut: bool) -> list[Candidate]:
     """Return one trunk at each depth, with and without taps, at a few image sizes: those that fit or may be `cut`."""
     stages = stage_count(Architecture.parse(trunk))
     counts = sorted({*range(FEWEST_STAGES, stages), *(n for n in space.values("stages") if n < stages)}, reverse=True)
@@ -148,10 +151,9 @@ def head_weights(spec: Architecture, probes: list[Probe]) -> bytes:
     """Return the part of a network's state dict that makes each module's head its probe."""
     tensors: dict[str, Tensor] = {}
     for k, (module, probe) in enumerate(zip(spec.module_specs, probes, strict=True)):
-        own = {"head.weight": probe.weight, "head.bias": probe.bias, "feature_mean": probe.mean}
-        own["feature_std"] = probe.std
+        weight, bias = HEAD_SCALE * probe.weight, HEAD_SCALE * probe.bias
+        own = {"head.weight": weight, "head.bias": bias, "feature_mean": probe.mean, "feature_std": probe.std}
         if not module.taps:  # such a head reads the features as they come
-            weight = probe.weight / probe.std
-            own = {"head.weight": weight, "head.bias": probe.bias - weight @ probe.mean}
+            own = {"head.weight": weight / probe.std, "head.bias": bias - (weight / probe.std) @ probe.mean}
         tensors |= {f"branches.{k}.{name}": tensor for name, tensor in own.items()}
     return pack(tensors)

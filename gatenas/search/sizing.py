@@ -5,13 +5,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.latency_command import LatencyCommandError
 from gatenas.errors import GatenasError
+from gatenas.records import Settings
 from gatenas.search import cascades
 from gatenas.search.budget import work_of
 from gatenas.search.candidate import Candidate
@@ -23,7 +23,7 @@ from gatenas.space.network import Network, build
 from gatenas.space.spec import Architecture, Shape
 from gatenas.space.taps import stage_count
 
-SIZE = "size"
+WORK_SHARE = "size"
 """A proposal's share of the cap on work. It is searched when there is no limit, to trace the front of cost."""
 LARGEST_IMAGE = "largest_image"
 """A proposal's bound on the image size that is solved for."""
@@ -87,6 +87,7 @@ class Sizer:
     pretrained_cap: float = math.inf
     ms_per_work: dict[str, float] = field(default_factory=dict)
     footprints: dict[str, Costs] = field(default_factory=dict)
+    latencies: dict[str, float] = field(default_factory=dict)
 
     @property
     def limits(self) -> Limits:
@@ -103,7 +104,7 @@ class Sizer:
         """Return the work of training on one image. A pretrained trunk has frozen stages, unless it was cut."""
         return work_of(self.cost(spec), self.on_gpu) * (FROZEN_SHARE if spec.fine_tuned and not spec.layout else 1)
 
-    def describe(self, spec: Architecture, keys: dict[str, Any], modules: int) -> Candidate:
+    def describe(self, spec: Architecture, keys: Settings, modules: int) -> Candidate:
         """Return the candidate that starts as `spec` and ends with at most `modules`."""
         whole, share = self.cost(spec), modules / spec.modules
         recipe = _split(keys)[1] | ({"keep": modules} if modules < spec.modules else {})
@@ -128,7 +129,7 @@ class Sizer:
         """Return whether a candidate's costs are within the limits."""
         return max(self.usage(candidate.costs).values(), default=0) <= 1
 
-    def fit(self, keys: dict[str, Any], skip_slow: bool = False) -> Candidate | None:
+    def fit(self, keys: Settings, skip_slow: bool = False) -> Candidate | None:
         """Return the largest candidate with these keys, or None if none can be built within the limits.
 
         With `skip_slow`, it is None as well where the cap on work leaves too small a network to be worth a trial.
@@ -141,14 +142,14 @@ class Sizer:
                 return self._solve(keys, skip_slow)
         return candidate
 
-    def smallest(self, keys: dict[str, Any]) -> Candidate | None:
+    def smallest(self, keys: Settings) -> Candidate | None:
         """Return the cheapest candidate with these keys, whether it fits or not. None if none can be built."""
         with _unless_it_cannot_be_built():
             key, ladder, variants = self._freedom(keys)
             return self.describe(_spec(keys | variants[-1] | ({key: ladder[0]} if key else {})), keys, 1)
         return None
 
-    def could_fit(self, keys: dict[str, Any]) -> bool:
+    def could_fit(self, keys: Settings) -> bool:
         """Return whether the smallest such network meets the limits that take no timing."""
         if not self.limits.changed(max_latency_ms=None):
             return True
@@ -156,9 +157,10 @@ class Sizer:
         return bool(smallest and self.fits(replace(smallest, latency_ms=None)))
 
     def measure(self, candidate: Candidate) -> float:
-        """Time the candidate, and estimate its like from that from now on."""
-        latency = self.meter.latency_ms(self._build(spec := candidate.largest))
-        latency *= self._mean_share(spec, "work")
+        """Time the candidate, once, and estimate its like from that from now on."""
+        if (spec := candidate.largest).identity not in self.latencies:
+            self.latencies[spec.identity] = self.meter.latency_ms(self._build(spec))
+        latency = self.latencies[spec.identity] * self._mean_share(spec, "work")
         self.ms_per_work[_family(spec)] = latency / self._inference_work(candidate)
         return latency
 
@@ -206,7 +208,7 @@ class Sizer:
         rate = self.ms_per_work.get(_family(candidate.architecture), TYPICAL_MS_PER_WORK)
         return self._inference_work(candidate) * rate
 
-    def _freedom(self, keys: dict[str, Any]) -> tuple[str | None, Sequence[int], list[dict[str, int]]]:
+    def _freedom(self, keys: Settings) -> tuple[str | None, Sequence[int], list[dict[str, int]]]:
         """Return the key to solve for, its ladder, and the variants to fall back on, from the largest."""
         if isinstance(keys.get("modules"), list) or keys.get("layout"):
             return None, (), [{}]
@@ -220,7 +222,7 @@ class Sizer:
         sizes = [size for size in IMAGE_SIZES if size <= keys.get(LARGEST_IMAGE, math.inf)]
         return (None, (), variants) if "image_size" in keys else ("image_size", sizes, variants)
 
-    def _solve(self, keys: dict[str, Any], skip_slow: bool) -> Candidate | None:
+    def _solve(self, keys: Settings, skip_slow: bool) -> Candidate | None:
         with _unless_it_cannot_be_built():
             key, ladder, variants = self._freedom(keys)
             for variant in variants:
@@ -233,16 +235,16 @@ class Sizer:
         return None
 
     def _climb(
-        self, keys: dict[str, Any], variant: dict[str, int], key: str, ladder: Sequence[int], skip_slow: bool
+        self, keys: Settings, variant: dict[str, int], key: str, ladder: Sequence[int], skip_slow: bool
     ) -> Candidate | None:
         cap = self.scratch_cap if key == "width" else self.pretrained_cap
         modules = keys.get("modules", 1)
         useful = next((size for size in ladder if size >= USEFUL_WIDTH), ladder[-1])
-        if skip_slow or keys.get(SIZE, 1) < 1:
+        if skip_slow or keys.get(WORK_SHARE, 1) < 1:
             least = modules * self.training_work(_spec(keys | variant | {key: useful, "modules": 1}))
             if least > cap and skip_slow:
                 return None
-            cap = min(cap, max(cap * keys.get(SIZE, 1), 1.05 * least))  # a little over, so that `useful` fits
+            cap = min(cap, max(cap * keys.get(WORK_SHARE, 1), 1.05 * least))  # a little over, so that `useful` fits
         # A modular network is sized so that half of it fits the limits, and the gate decides which half.
         kept = modules if self.early_exit else min(modules, keys.get("keep") or math.ceil(modules / 2))
         limits = len(self.limits.usage(Costs(1, 1, 1, 1, 1)))
@@ -264,17 +266,17 @@ class Sizer:
         candidate = self._most_modules(_spec(keys | variant | {key: size or ladder[0]}), keys)
         return candidate and replace(candidate, capped=over_cap > tightest and size != ladder[-1])
 
-    def _most_modules(self, spec: Architecture, keys: dict[str, Any]) -> Candidate | None:
+    def _most_modules(self, spec: Architecture, keys: Settings) -> Candidate | None:
         most = min(spec.modules, keys.get("keep") or spec.modules)
         counts = [spec.modules] if spec.modules_differ or self.early_exit else range(most, 0, -1)
         return next(filter(self.fits, (self.describe(spec, keys, modules) for modules in counts)), None)
 
 
-def _split(keys: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    return split_keys({key: keys[key] for key in keys if key not in (SIZE, LARGEST_IMAGE)})
+def _split(keys: Settings) -> tuple[Settings, Settings]:
+    return split_keys({key: keys[key] for key in keys if key not in (WORK_SHARE, LARGEST_IMAGE)})
 
 
-def _spec(keys: dict[str, Any]) -> Architecture:
+def _spec(keys: Settings) -> Architecture:
     return Architecture.parse(_split(keys)[0])
 
 

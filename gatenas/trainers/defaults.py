@@ -11,12 +11,14 @@ from gatenas.space.spec import Architecture
 MIN_STEPS = 400
 """A short run gets a smaller batch, so that it takes about this many steps."""
 FINE_TUNING_RATE = 2e-4
-FITTED_HEAD_RATES = {"mobilenetv3_large_100": 5e-4}
-"""From a probe's head, that trunk gained a point over the usual rate, on the flowers and on CIFAR-10.
+TRUNK_RATES = {"mobilenetv3_large_100": 5e-4, "mobilenetv3_small_100": 1.5e-4, "mobilenetv4_conv_small": 6e-5}
+"""The best rates found from a probe's head, with BatchNorm frozen, on validation images of flowers and CIFAR-10.
 
-MobileNetV3-small lost one at the same rate and collapsed at twice it, so a trunk is listed only once it is measured.
+The last two have weights a third as large as the first, and at its rate they end up worse than their probes.
 """
-FULL_RATE_STEPS = 200
+PROBE_HEAD_RATE = 1e-3
+"""What a probe's head learns at, whatever its trunk's rate."""
+FULL_RATE_STEPS = 100
 """A shorter fine-tune gets a lower rate in proportion: 20 steps at the usual rate left a probe two points worse."""
 NEW_LAYER_LR_SCALE = 10.0
 GATE_TRAVEL = 20.0
@@ -80,9 +82,10 @@ def economical(recipe: Recipe, architecture: Architecture, images: Images, on_gp
     steps = resolved.epochs * len(images.train) / resolved.batch_size
     if architecture.fine_tuned:  # a probe's head holds only while BatchNorm keeps its pretrained statistics
         wanted["freeze"] = _frozen_stages(architecture)
-        rates = {} if recipe.optimizer == "sgd" else FITTED_HEAD_RATES
+        rates = {} if recipe.optimizer == "sgd" else TRUNK_RATES
         peak = min(rates.get(module.model_name.split(".")[0], resolved.lr) for module in architecture.module_specs)
         wanted["lr"] = float(f"{peak * min(1, steps / FULL_RATE_STEPS):.2g}")
+        wanted["new_layer_lr_scale"] = round(max(1, PROBE_HEAD_RATE / (recipe.lr or peak)), 1)
     if architecture.modules > 1 and (recipe.sparsity or recipe.keep):
         wanted["gate_lr"] = float(f"{min(1.0, GATE_TRAVEL / steps):.2g}")
     return recipe.changed(**wanted | recipe.given())

@@ -39,13 +39,12 @@ def initial_network(job: Job, dataset: DeviceDataset) -> Network:
 
 
 def optimiser_for(job: Job, network: Network) -> Optimiser:
-    """Return the job's optimiser. Beside inherited weights, all others are new but for a head that has been fitted.
+    """Return the job's optimiser. Beside inherited weights, all others are new but for a trained model's head.
 
-    Gates and attention blocks stay new in a job that goes on from a parent, since its short run left them unfinished.
+    Heads, gates and attention blocks stay new in a job that goes on from a probe or a short run.
     """
-    given = safetensors.torch.load(job.parent_weights) if job.parent and job.parent_weights else {}
     named = dict(network.named_parameters())
-    heads = {named[name] for name in named if HEAD.fullmatch(name) and (job.start or name in given)}
+    heads = {named[name] for name in named if HEAD.fullmatch(name) and job.start}
     inherited = set(network.inherited_parameters())
     new = set(named.values()) - inherited - heads if inherited else set()
     gates = {named[name] for name in named if GATE_BIAS.fullmatch(name)}

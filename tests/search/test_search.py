@@ -142,7 +142,7 @@ def test_finalists_are_measured_and_shrunk_to_meet_a_latency_limit(run, monkeypa
         ({"space.width": 20, "space.groups": 8, "space.attention": "ams"}, "width 20 does not divide into 8 groups"),
         (OWN_WEIGHTS | {"search.scratch": False}, "nowhere.bin is not a file"),
         ({"space.trunk": ["resnet", "timm:test_vit"]}, "test_vit"),
-        ({"architecture.modules": [{"width": 4}, {"width": 8}]}, "pairs different modules itself"),
+        ({"architecture.modules": [{"width": 4}, {"width": 8}]}, "a number for modules, not a list"),
         (OWN_WEIGHTS, "--scratch forbids pretrained weights"),
     ],
 )

@@ -67,14 +67,14 @@ def test_a_fine_tune_records_the_optimiser_that_runs(tiny, fine_tune):
     assert train(stored, DeviceDataset(tiny, CPU))[0].weights == train(job, DeviceDataset(tiny, CPU))[0].weights
 
 
-def test_a_head_from_a_parent_learns_as_slowly_as_the_trunk(tiny, fine_tune):
+def test_a_head_from_a_parent_learns_as_fast_as_a_new_one(tiny, fine_tune):
     def distance(**parent):
         outcome, _ = train(fine_tune({"taps": True}, {"epochs": 0.2}, **parent), DeviceDataset(tiny, CPU))
         return safetensors.torch.load(outcome.weights)["branches.0.head.weight"]
 
     fresh = distance()
     inherited = distance(parent="probe", parent_weights=pack({"branches.0.head.weight": torch.zeros_like(fresh)}))
-    assert fresh.norm() / inherited.norm() == pytest.approx(10, rel=0.3)
+    assert fresh.norm() / inherited.norm() == pytest.approx(1, rel=0.3)
 
 
 def test_the_cache_stays_within_its_limit():

@@ -5,12 +5,11 @@ does. One from scratch has learnt no such thing, so it is trained again with eac
 though it pays in a long one, so each is allowed unless it costs clearly more than that.
 """
 
-from typing import Any
-
 import torch
 
 from gatenas.accel.fast import accelerated
 from gatenas.deploy.inference import batch_size, score
+from gatenas.records import Settings
 from gatenas.runs.summary import AugmentationCheck
 from gatenas.search.candidate import Entrant, Task
 from gatenas.search.planner import Rung
@@ -45,7 +44,7 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
     for kind in KINDS:  # run format 1 stored only the answer
         answer = decided[kind]
         check = answer if isinstance(answer, dict) else {"on": answer, "reason": "measured", "change": None}
-        search.findings.augmentation[kind] = AugmentationCheck(**check)  # type: ignore[typeddict-item]
+        search.findings.augmentation[kind] = AugmentationCheck(**check)
     return entrants
 
 
@@ -87,7 +86,7 @@ def _differ(first: Recipe, second: Recipe, key: str) -> bool:
 
 
 @torch.no_grad()
-def _score_augmented(search: Round, task: Task, change: dict[str, Any]) -> float:
+def _score_augmented(search: Round, task: Task, change: Settings) -> float:
     """Return a trained network's metric on its validation images, augmented as they would be in training."""
     network, val, device = search.network(task), search.images.val.subset(task.job.val_images), search.device
     draws = torch.rand(len(val), DRAWS, generator=torch.Generator().manual_seed(0))

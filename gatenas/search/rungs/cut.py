@@ -1,7 +1,6 @@
 """Lets the gate cut the screen's best network down to a limit on size, where it is too large as it is."""
 
 from dataclasses import replace
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,7 +11,7 @@ from gatenas.gates.networks import cut_to_limit
 from gatenas.progress import say
 from gatenas.search.candidate import Candidate, Entrant
 from gatenas.search.planner import Rung
-from gatenas.search.round import Round
+from gatenas.search.round import Round, StoredCut
 from gatenas.search.sizing import LATENCY_AIM
 from gatenas.space.network import Network, build
 from gatenas.text import count
@@ -34,7 +33,7 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
     return fitting
 
 
-def _cut_the_first_that_can_be(search: Round, rung: Rung, oversized: list[Candidate]) -> dict[str, Any] | None:
+def _cut_the_first_that_can_be(search: Round, rung: Rung, oversized: list[Candidate]) -> StoredCut | None:
     recipe = {key: value for key, value in RECOVERY.items() if key not in search.space}
     meter, resize = _with_room(search.sizer.meter), "image_size" not in search.space
     for candidate in oversized:
@@ -43,13 +42,13 @@ def _cut_the_first_that_can_be(search: Round, rung: Rung, oversized: list[Candid
         try:
             cut = cut_to_limit(_with_head(search, candidate), search.images.train, meter, search.device, resize)
         except GatenasError as error:
-            say(f"{label} is left out: {error}")
+            say(f"Skipped {label}: {error}")
             continue
         found = search.store_cut(candidate, cut, recipe)
         if smaller := search.sizer.fit(found["candidate"]["keys"]):
             say(f"Pruned {label} from {count(candidate.params)} to {count(smaller.params)} parameters.")
             return found
-        say(f"{label} is left out: after pruning, it is still over a limit.")
+        say(f"Skipped {label}: it is still over a limit after pruning.")
     return None
 
 

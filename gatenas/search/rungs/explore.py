@@ -44,18 +44,17 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
         proposer = Proposer(plan, study, search.sizer, config.search.sampler, config.seed, screened)
         began, seconds = search.clock(), search.seconds_for(rung)
         while (number := len(tasks)) < wanted:
-            priors = sum(task.candidate.proposed_by == "prior" for task in tasks)
+            fixed = sum(task.candidate.proposed_by == "prior" for task in tasks)
             late = plan.time and search.clock() - began >= GRACE * seconds
             # However late it is, the third trial sets a network from scratch against the pretrained ones.
-            if late and number >= (4 if screened else 2) and (2 * priors <= number or config.search.sampler == "grid"):
+            if late and number >= (4 if screened else 2) and (2 * fixed <= number or config.search.sampler == "grid"):
                 if plan.asked_trials:
-                    say(f"The time allows {number} of the {wanted} trials.")
+                    say(f"Stopping after {number} of {wanted} trials, to stay within --time.")
                 return
             fine_tune = all(one.candidate.architecture.fine_tuned for one in ranked()[:1]) if screened else False
-            if (
-                proposal := proposer.propose(2 * priors <= number and (not number or number + 1 < wanted), fine_tune)
-            ) is None:
-                say(f"The space has nothing more that fits after {plural(number, 'trial')}.")
+            fixed_turn = 2 * fixed <= number and (not number or number + 1 < wanted)
+            if (proposal := proposer.propose(fixed_turn, fine_tune)) is None:
+                say(f"Stopping after {plural(number, 'trial')}: no other network in the search space fits the limits.")
                 return
             candidate = _with_a_head_for_each_module(search, search.sizer.timed(proposal[1]))
             # Trials are equally long, in every round, so that they can be ranked together.
@@ -109,6 +108,6 @@ def _refuse_if_all_failed(search: Round, tasks: list[Task]) -> None:
         raise GatenasError("Nothing in the search space fits the limits. Raise them, or widen the space.")
     if all(errors):
         raise GatenasError(
-            f"Every trial failed ({len(errors)} of them), the last with: {errors[-1]}. "
+            f"Every trial failed ({len(errors)} of them). The last error: {errors[-1]}. "
             "Fix the cause, and search again with another --out."
         )

@@ -3,7 +3,7 @@
 from gatenas.errors import GatenasError
 from gatenas.progress import say
 from gatenas.search.candidate import Entrant, Task
-from gatenas.search.constants import CPU_RATE
+from gatenas.search.constants import CPU_RATE, MARGIN_SHARE
 from gatenas.search.planner import Rung
 from gatenas.search.preparation import closing_seconds
 from gatenas.search.round import Round
@@ -50,8 +50,8 @@ def _better_of(search: Round, winner: Entrant, final: Task) -> Task:
     if after >= before - max(COLLAPSE, 3 * search.standard_error(winner)) or not search.has_weights(earlier):
         return final
     say(
-        f"The final training fell from {percent(before)} to {percent(after)} on validation images, so the shorter "
-        "run's model is kept. A lower recipe.lr may do better."
+        f"Kept the short run's model: the final training lowered the validation score from {percent(before)} to "
+        f"{percent(after)}. Try a lower --set recipe.lr, with another --out."
     )
     return earlier
 
@@ -74,7 +74,7 @@ def _seconds_left(search: Round, winner: Entrant) -> float | None:
     if search.executor.on_gpu:  # the head of a Ray cluster may have no GPU to score on
         cpu_rate = CPU_RATE if search.device.type == "cpu" else None
     closing = closing_seconds(cost, search.images, cpu_rate, search.sizer.limits.int8)
-    return max(LEAST_SHARE * time, time - search.clock() - closing)
+    return max(LEAST_SHARE * time, (1 - MARGIN_SHARE) * time - search.clock() - closing)
 
 
 def _plan(search: Round, winner: Entrant) -> Task:

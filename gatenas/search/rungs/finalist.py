@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from statistics import stdev
-from typing import Any
+from typing import Any, TypedDict
 
 from gatenas.errors import GatenasError
 from gatenas.runs.summary import FinalistRow
@@ -15,6 +15,12 @@ from gatenas.stats import Margin, margin
 
 SPARE_FINALISTS = 4
 """How many more trials are considered when some prove too slow."""
+
+
+class _Finalists(TypedDict):
+    candidates: list[dict[str, Any]]
+    baseline: int | None
+    """Its place among them."""
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
@@ -45,7 +51,7 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
     if not (eligible := [one for one in finalists if _eligible(search, one.candidate)]):
         reasons = {search.outcomes[task.job.key].error for task in tasks if task.job.key in search.outcomes}
         raise GatenasError(f"Every finalist failed on a fresh seed: {'; '.join(sorted(filter(None, reasons)))}.")
-    search.findings.baseline = baseline and baseline.candidate
+    search.findings.baseline = baseline.candidate if baseline else None
     search.findings.finalists = [_row(search, one, one is baseline, one is eligible[0]) for one in finalists]
     rival = next((one for one in finalists if one is not baseline), None)
     if rival and baseline and baseline in finalists:
@@ -53,8 +59,8 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
     return eligible
 
 
-def _choose(search: Round, entrants: list[Entrant], wanted: int) -> dict[str, Any]:
-    """Return the finalists as JSON data, with the place of the baseline among them. Each has been timed."""
+def _choose(search: Round, entrants: list[Entrant], wanted: int) -> _Finalists:
+    """Return the leading trials and the baseline, each with a measured latency."""
     baseline = _baseline(search, entrants[:wanted])
     baseline = baseline and search.sizer.verified(baseline)
 
@@ -71,10 +77,10 @@ def _choose(search: Round, entrants: list[Entrant], wanted: int) -> dict[str, An
             chosen[name(candidate)] = candidate
     candidates = list(chosen.values())
     if baseline:
-        twin = next((one.candidate for one in entrants if name(one.candidate) == own_name), baseline)
-        candidates.append(replace(baseline, trial=twin.trial, proposed_by=twin.proposed_by, favourite=twin.favourite))
+        same = next((one.candidate for one in entrants if name(one.candidate) == own_name), baseline)
+        candidates.append(replace(baseline, trial=same.trial, proposed_by=same.proposed_by, favourite=same.favourite))
     if not candidates:
-        raise GatenasError("When measured, none of the leading trials met --max-latency-ms. Raise it.")
+        raise GatenasError("No finalist met --max-latency-ms when it was measured. Raise it, with another --out.")
     return {"candidates": [one.to_dict() for one in candidates], "baseline": len(candidates) - 1 if baseline else None}
 
 

@@ -1,12 +1,10 @@
 """Before the final training, the winner loses the modules and attention blocks that scored under alpha."""
 
-from typing import Any
-
 from gatenas.deploy.inference import collect_votes, score
 from gatenas.gates.networks import cut_at_alpha
 from gatenas.search.candidate import Entrant
 from gatenas.search.planner import Rung
-from gatenas.search.round import Round
+from gatenas.search.round import Round, StoredCut
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
@@ -21,7 +19,7 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
     return [winner, *others]
 
 
-def _without_idle_blocks(search: Round, winner: Entrant) -> dict[str, Any] | None:
+def _without_idle_blocks(search: Round, winner: Entrant) -> StoredCut | None:
     """Return the cut at the recipe's alpha, unless nothing goes or it costs more than a standard error."""
     job = winner.tasks[0].job
     network = search.network(winner.tasks[0])

@@ -6,7 +6,7 @@ depths, taps and pairs of modules. The best few are scored again on more images,
 
 import random
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import optuna
 from optuna.trial import TrialState
@@ -35,18 +35,25 @@ FIRST_SHARE, WIDE_SHARE = 0.22, 0.65
 FEWEST_IMAGES, FEWEST_PER_CLASS, MOST_FIRST_IMAGES, MOST_IMAGES = 200, 4, 1500, 6000
 RESIZED_TRUNKS = 2
 """Another image size costs another pass, so only so many of the leading trunks get one."""
-PASS_SHARE = c.FORWARD_SHARE / c.FROZEN_SHARE
-"""A forward pass, over a step of fine-tuning."""
+CLOSE_LOSS = 1.1
+"""A second trunk whose loss is within this factor of the first's is scored again, even if both then get few images."""
 QUICK_PENALTIES = (0.5,)
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
     """Return the best candidates, each with a head to start from, and note the strongest plain one as the baseline."""
     found = search.decide("screen", lambda: _Screen(search, rung).run())
-    search.records.screened = found["rows"]
+    search.records.facts["screen"] = found["rows"]
     search.sizer.ms_per_work |= found["ms_per_work"]
-    search.findings.baseline = found["baseline"] and Candidate.parse(found["baseline"])
+    search.findings.baseline = Candidate.parse(found["baseline"]) if found["baseline"] else None
     return [Entrant(Candidate.parse(candidate)) for candidate in found["survivors"]]
+
+
+class _Screened(TypedDict):
+    rows: list[ScreenRow]
+    survivors: list[dict[str, Any]]
+    baseline: dict[str, Any] | None
+    ms_per_work: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class _Screen:
     priced: float = 0.0
     """The seconds that the passes so far should have taken."""
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> _Screened:
         search, sizer = self.search, self.search.sizer
         self.began, self.seconds = search.clock(), search.seconds_for(self.rung)
         search.show(self.rung, "Screening pretrained networks", 0)
@@ -80,13 +87,13 @@ class _Screen:
         survivors, baseline = self._score_the_best()
         best = min(self.scored.values(), key=lambda one: (-one.row["images"], one.loss)).row
         say(
-            f"Screened {plural(len(self.scored), 'pretrained network')} with linear probes. The best, {best['label']}, "
-            f"scored {percent(best['val_metric'])} by leave-one-out on {best['images']:,} training images."
+            f"Screened {plural(len(self.scored), 'pretrained network')} with linear probes. Best: {best['label']}, "
+            f"{percent(best['val_metric'])} (leave-one-out on {best['images']:,} training images)."
         )
         return {
             "rows": [one.row for one in sorted(self.scored.values(), key=lambda one: (-one.row["images"], one.loss))],
             "survivors": [one.to_dict() for one in survivors],
-            "baseline": baseline and baseline.to_dict(),
+            "baseline": baseline.to_dict() if baseline else None,
             "ms_per_work": sizer.ms_per_work,
         }
 
@@ -95,7 +102,11 @@ class _Screen:
 
     def _image_seconds(self, passes: Any) -> float:
         """Return the time that these passes take for one image."""
-        return sum(self.deepest[name].work for name in passes) * PASS_SHARE / self.search.throughput.rate("screen")
+        return (
+            sum(self.deepest[name].work for name in passes)
+            * c.FINE_TUNING_FORWARD_SHARE
+            / self.search.throughput.rate("screen")
+        )
 
     def _prober(self, count: float, most: int) -> Prober:
         images = self.search.images
@@ -184,7 +195,7 @@ class _Screen:
         if new:
             self.priced += prober.count * self._image_seconds([name])
             if search.plan.time:
-                work = prober.count * self.deepest[name].work * PASS_SHARE
+                work = prober.count * self.deepest[name].work * c.FINE_TUNING_FORWARD_SHARE
                 search.throughput.add("screen", work, search.clock() - began)
         return probe
 
@@ -240,8 +251,10 @@ class _Screen:
         chosen, wanted = list(needed), min(len(self.search.images.train), MOST_IMAGES) / 2
         trunks = {one.architecture.trunk: one for one in reversed(allowed) if not one.architecture.modules_differ}
         rivals = sorted(trunks.values(), key=allowed.index)[: self.rung.survivors] + allowed[: self.rung.survivors]
+        losses = {name: one.loss for name, one in self.scored.items()}
         for one in rivals:  # the best of other trunks, and then whatever else their passes serve
-            if one not in chosen and (passes([one]) <= passes(chosen) or affordable([*chosen, one]) >= wanted):
+            close = one in rivals[1:2] and losses[one.identity] < CLOSE_LOSS * losses[rivals[0].identity]
+            if one not in chosen and (close or passes([one]) <= passes(chosen) or affordable([*chosen, one]) >= wanted):
                 chosen.append(one)
         prober = self._prober(affordable(chosen), MOST_IMAGES)
         for one in {one.identity: one for one in chosen}.values():
