@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from gatenas.data.options import DataOptions
 from gatenas.deploy.card import CARD, Card, model_folder
 from gatenas.errors import GatenasError, suggest
-from gatenas.files import parse_yaml, read_yaml
+from gatenas.files import parse_yaml, read_yaml, require_no_checkpoint
 from gatenas.records import Settings
 from gatenas.schema import Schema, Word
 from gatenas.space.choices import Space
@@ -25,6 +25,8 @@ from gatenas.text import parse_seconds
 ArchSource = str | Path | Mapping[str, Any] | Architecture
 ConfigSource = str | Path | Mapping[str, Any] | None
 Overrides = Sequence[str] | Mapping[str, Any]
+FLAG_KEYS = ("search.", "data.", "recipe.epochs", "recipe.metric", "seed")
+"""Those that have a flag of their own. `compare --vary` sets others."""
 
 
 class SearchOptions(Limits):
@@ -103,12 +105,13 @@ def _architecture_source(arch: ArchSource) -> Settings:
     elif not isinstance(arch, str | os.PathLike):
         raise GatenasError(f"arch is a {type(arch).__name__}. Give a preset's name, a config file or a dict of keys.")
     elif Path(arch).is_file():
+        require_no_checkpoint(Path(arch))
         content = read_yaml(Path(arch))
     elif kind_of(str(arch).strip().lower()):
         content = {"trunk": arch}
     else:
         hint = re.sub("Choose.*", "`gatenas inspect` lists the presets.", suggest(str(arch), presets()))
-        raise GatenasError(f"'{arch}' is neither a preset nor a file. {hint}")
+        raise GatenasError(f"'{arch}' is neither a preset nor a file. {hint} For a timm model, write timm:{arch}.")
     return content if {str(key).lower() for key in content} & set(Config.model_fields) else {"architecture": content}
 
 
@@ -128,7 +131,8 @@ def gather(
     values: Settings = {}
     for layer in layers:
         values = _merge(values, layer)
-    settings = Config.parse(values)
+    given = [key for key, value in (flags or {}).items() if value is not None and key.startswith(FLAG_KEYS)]
+    settings = Config.parse(values, flags=given)
     return _with_one_metric(settings, Space.parse(settings.space))
 
 

@@ -77,6 +77,21 @@ def read_yaml(path: Path, max_bytes: int = MAX_YAML_BYTES) -> dict[str, Any]:
     return content or {}
 
 
+def require_no_checkpoint(path: Path) -> None:
+    """Raise `GatenasError` that points to `import`, if `path` is a file of bare weights."""
+    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors") and path.is_file():
+        mend = f"Import it first: gatenas import {path} --arch timm:NAME --data DATA"
+        if path.with_name("model.yaml").is_file():
+            mend = f"Give its model's folder, {path.parent}."
+        raise GatenasError(f"{path} is a checkpoint. {mend}")
+
+
+def not_found(folder: Path, kind: str, file: str) -> GatenasError:
+    """Return the error for a path that should be a `kind` of folder, and has no `file`."""
+    require_no_checkpoint(folder)
+    return GatenasError(f"{folder} is not {kind}: it {f'has no {file}' if folder.exists() else 'does not exist'}.")
+
+
 def _partial(path: Path, ending: str = PARTIAL) -> Path:
     return path.with_name(f".{path.name}{ending}")
 

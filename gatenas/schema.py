@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, GetPydanticSchema, ValidationError, model_validator
@@ -48,18 +48,20 @@ class Schema(BaseModel):
         return values
 
     @classmethod
-    def parse(cls, values: Any, where: str = "") -> Self:
-        """Validate `values`, or raise `GatenasError` naming the first bad key below `where`."""
+    def parse(cls, values: Any, where: str = "", flags: Collection[str] = ()) -> Self:
+        """Validate `values`, or raise `GatenasError` naming the first bad key: below `where`, or as a flag."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
             problem = error.errors()[0]
             # Beside the keys, pydantic's path names the members of unions that it tried.
             keys = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
-            message = problem["msg"].removeprefix("Value error, ")
+            message = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
             if isinstance(problem["input"], str | int | float | None):
                 message += f" (got {problem['input']!r:.60})"
             place = ".".join(filter(None, [where, *keys]))
+            if place in flags:
+                place = f"--{keys[-1].replace('_', '-')}"
             raise GatenasError(f"{place}: {message}" if place else message) from None
 
     def changed(self, **changes: Any) -> Self:

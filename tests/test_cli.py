@@ -158,7 +158,7 @@ def test_every_family_trains_reloads_and_exports(tiny_npz, tmp_path, name):
     ("arguments", "message"),
     [
         (("search", "--set", "space.atention=dams"), "attention"),
-        (("search", "--time", "soon"), "search.time"),
+        (("search", "--time", "soon"), "--time: write"),
         (("search", "bad.npz"), "bad.npz"),
         (("search", "--out", "taken"), "taken already holds something else"),
         (("search", "--gpus", 64), "asks for 64"),

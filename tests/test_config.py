@@ -99,3 +99,10 @@ def test_quantities():
 def test_text_stays_text():
     assert [csv_cell(text) for text in ("=1+1", "@x", "-1", "007")] == ["'=1+1", "'@x", "-1", "007"]
     assert printable("a\x1b[2Jé") == "a\\x1b[2Jé"
+
+
+def test_a_bad_value_is_named_as_it_was_given():
+    with pytest.raises(GatenasError, match=r"^--max-latency-ms: must be greater than 0"):
+        gather(flags={"search.max_latency_ms": 0})
+    with pytest.raises(GatenasError, match=r"^search\.max_latency_ms: must be"):
+        gather(overrides=["search.max_latency_ms=0"], flags={"search.max_latency_ms": None})

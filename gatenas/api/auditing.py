@@ -33,7 +33,7 @@ def audit(
     device: str | None = None,
     eager: bool = False,
     out: Location | None = None,
-) -> Result:
+) -> Result[AuditSummary]:
     """Find copies across splits, pictures under two labels, likely wrong labels and outliers. The data is not changed.
 
     It writes `audit.csv` and `report.html` into `out`. With `scratch`, or offline, it uses a weaker model.

@@ -53,7 +53,7 @@ def compare(
     device: str | None = None,
     eager: bool = False,
     out: Location | None = None,
-) -> Result:
+) -> Result[ComparisonSummary]:
     """Train several architectures under one recipe, split and set of seeds, and measure each against the first.
 
     `vary`, as in "architecture.groups=2,4,8", makes the arms from one key. `seeds` is 3 by default.

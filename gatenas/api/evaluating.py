@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from gatenas.data.loading import Data
+    from gatenas.deploy.metrics import Evaluation
     from gatenas.deploy.model import Model
 
 
@@ -26,7 +27,7 @@ def evaluate(
     modules: Sequence[nn.Module] = (),
     device: str | None = None,
     eager: bool = False,
-) -> Result:
+) -> Result[Evaluation]:
     """Return a model's metrics on DATA's test split, else its validation split, else all of it.
 
     Images that the model trained on are left out. With no DATA, it is the test split held out in training.
@@ -43,11 +44,13 @@ def evaluate(
         found = evaluate_model(opened, scored.images, chosen)
         twins = scored.twins
         with_twins = accuracy_with(opened, twins, found["accuracy"], found["images"], chosen) if twins else None
-    where = {
+    evaluation: Evaluation = {
+        **found,
         "split": scored.split,
         "split_from": scored.origin,
         "source": scored.source,
         "new_images": scored.new_images,
+        "twins": len(twins or ()),
+        "accuracy_with_twins": with_twins,
     }
-    left_out = {"twins": len(twins or ()), "accuracy_with_twins": with_twins}
-    return Result({**found, **where, **left_out}, evaluation_layout)
+    return Result(evaluation, evaluation_layout)

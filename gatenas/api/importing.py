@@ -53,8 +53,12 @@ def import_model(
     `mean` and `std` are for pixels in 0..1. What is left out follows the library's own preprocessing for the network.
     """
     if not ((kind := kind_of(str(arch).strip().lower())) and "pretrained" in kind.keys):
-        choices = " or ".join(f"{name}NAME" for name, kind in KINDS.items() if "pretrained" in kind.keys)
-        raise GatenasError(f"--arch {arch}: name the network that saved the checkpoint, as {choices}.")
+        choices = " or ".join(
+            f"{name}{str(arch).rpartition(':')[2] or 'NAME'}"
+            for name, kind in KINDS.items()
+            if "pretrained" in kind.keys
+        )
+        raise GatenasError(f"--arch {arch}: say which library's network saved it, as {choices}.")
     if not (file := Path(checkpoint).expanduser()).is_file():
         raise GatenasError(f"{checkpoint} is not a file. Give the checkpoint itself, such as model.safetensors.")
     flags = {"classes": _class_order(classes), "size": size, "resize": resize, "interpolation": interpolation}

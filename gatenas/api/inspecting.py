@@ -63,6 +63,8 @@ def inspect(
         rows = [{"name": name, "family": p.family, "native_size": p.native_size} for name, p in presets().items()]
         return Result({"presets": rows}, preset_list_layout)
     path = Path(target) if isinstance(target, str | os.PathLike) else None
+    if path:
+        files.require_no_checkpoint(path)
     if path and (path / "summary.json").is_file():
         from gatenas.runs.folder import read_summary
 

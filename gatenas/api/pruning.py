@@ -68,7 +68,8 @@ def prune(
     """
     began = monotonic()
     bounds = {"max_params": max_params, "max_macs": max_macs, "max_latency_ms": max_latency_ms}
-    limits = Limits.parse(bounds | {"max_size": max_size, "max_ram": max_ram, "int8": int8})
+    given = bounds | {"max_size": max_size, "max_ram": max_ram, "int8": int8}
+    limits = Limits.parse(given, flags=given)
     options = PruneOptions(alpha, keep, max_drop, limits, early_exit, retrain, inside, _seconds(time))
     inputs.refuse_early(out, "prune")
     if stored := isinstance(model, str | os.PathLike) or hasattr(model, "card"):

@@ -12,6 +12,7 @@ from gatenas.config import Config
 from gatenas.errors import GatenasError
 from gatenas.reports.layouts.survey import survey as survey_layout
 from gatenas.reports.results import Result
+from gatenas.runs.summary import SurveySummary
 
 if TYPE_CHECKING:
     from gatenas.data.loading import Data
@@ -26,7 +27,7 @@ def run_survey(
     hardware: tuple[str | None, str | None, str | None, int | None],
     out: Location | None,
     started: float,
-) -> Result:
+) -> Result[SurveySummary]:
     """Survey into `out`, or else `results/<name>-survey`. `hardware` is device, backend, address and GPUs."""
     options = settings.search.given() | {"latency_command": latency_command}
     if unused := [key for key, value in options.items() if value and key not in OPTIONS]:

@@ -15,6 +15,7 @@ from gatenas.config import ArchSource, Config, ConfigSource, Overrides, gather
 from gatenas.deploy.card import CARD, Card
 from gatenas.errors import GatenasError
 from gatenas.progress import say
+from gatenas.records import ModelSummary
 from gatenas.reports.layouts.training import trained as trained_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
@@ -43,7 +44,7 @@ def train(
     device: str | None = None,
     eager: bool = False,
     out: Location | None = None,
-) -> Result:
+) -> Result[ModelSummary]:
     """Train one architecture, or go on from the model `start`, and save it to `out`. The same call again resumes.
 
     `arch` is a preset's name, a config file, a dict of keys, a classifier of your own, or what `gate` returned.

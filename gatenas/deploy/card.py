@@ -7,7 +7,7 @@ from pydantic import Field
 
 from gatenas.data.options import DataOptions, StoredSplit
 from gatenas.errors import GatenasError
-from gatenas.files import read_yaml, write_json, write_yaml
+from gatenas.files import not_found, read_yaml, write_json, write_yaml
 from gatenas.records import History, ModelMetrics
 from gatenas.schema import AsStored, Schema
 from gatenas.space.limits import Limits
@@ -94,7 +94,7 @@ class Card(Schema):
         """Read a model folder's card."""
         path = folder / CARD
         if not path.is_file():
-            raise GatenasError(f"{folder} is not a model folder: it has no {CARD}.")
+            raise not_found(folder, "a model folder", CARD)
         content = read_yaml(path, max_bytes=16 * 2**20)
         if isinstance(version := content.get("format"), int) and version > FORMAT:
             raise GatenasError(

@@ -33,6 +33,17 @@ class Metrics(TypedDict):
     per_class: list[dict[str, Any]]
     macro: dict[str, float]
     mean_macs: NotRequired[float]
+
+
+class Evaluation(Metrics):
+    """What `evaluate` returns: the metrics, and which images they are for."""
+
+    split: str
+    split_from: str
+    source: str
+    new_images: int
+    twins: int
+    accuracy_with_twins: float | None
     macs: NotRequired[int]
 
 

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, overload
 
 from gatenas.errors import GatenasError
+from gatenas.files import not_found
 from gatenas.records import Settings
 from gatenas.runs.claims import FORMAT
 from gatenas.runs.summary import FinalistRow, JobRow, ScreenRow, SearchSummary
@@ -29,7 +30,7 @@ def read_summary(run: str | Path, kinds: tuple[str, ...] = ("search",)) -> Any:
     """Return what a search, or a run of one of these kinds, has found so far."""
     path = Path(run) / SUMMARY
     if not path.is_file():
-        raise GatenasError(f"{run} is not the output folder of a gatenas command: it has no {SUMMARY}.")
+        raise not_found(Path(run), "the output folder of a gatenas command", SUMMARY)
     try:
         summary = json.loads(path.read_bytes())
         version, kind = int(summary["format"]), summary["kind"]

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,14 @@ def test_the_command_reads_a_file_of_classes_and_can_be_repeated(checkpoint, pho
         gatenas.import_model(checkpoint, ARCH, photos, **GIVEN | {"mean": 0.5}, out="model")
 
 
+def test_other_commands_point_a_checkpoint_to_import(checkpoint, photos):
+    for command in (gatenas.prune, gatenas.export, gatenas.evaluate, gatenas.inspect, partial(gatenas.train, photos)):
+        with pytest.raises(GatenasError, match=r"Import it first: gatenas import best\.pth"):
+            command(checkpoint)
+    with pytest.raises(GatenasError, match="does not exist"):
+        gatenas.prune("other.pth")
+
+
 def test_the_class_order_is_found_if_it_is_not_given(checkpoint, photos, caplog):
     with caplog.at_level("INFO", "gatenas"):
         result = gatenas.import_model(checkpoint, ARCH, photos, **GIVEN | {"classes": None})
@@ -140,7 +149,7 @@ def test_thumbnails_are_enlarged_only_if_the_checkpoint_was_trained_so(checkpoin
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"arch": "resnet18"}, "as timm:NAME or torchvision:NAME"),
+        ({"arch": "resnet18"}, "as timm:resnet18 or torchvision:resnet18"),
         ({"arch": "timm:test_efficientnet"}, "does not fit timm:test_efficientnet: it lacks"),
         ({"arch": "torchvision:resnet-18"}, "Did you mean 'resnet18'"),
         ({"checkpoint": "."}, "is not a file"),
