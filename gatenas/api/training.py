@@ -85,8 +85,8 @@ def train(
         folder = inputs.output_folder(out, f"{images.name}-{name}", "train", single.identity(job, images))
         model = single.train_into(folder, job, images, executor, previous)
     history = model.card.history
-    extra = {"modules": history["modules"]} | ({"continued": history["continued"]} if previous else {})
-    return Result(model.summary() | extra, trained_layout)
+    summary = model.summary() | {"modules": history["modules"]}
+    return Result(summary | {"continued": history["continued"]} if previous else summary, trained_layout)
 
 
 def _architecture(arch: ArchSource | nn.Module | None) -> tuple[ArchSource | None, Sequence[nn.Module]]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gatenas.data.images import Images, Split
 from gatenas.deploy.model import Model
 from gatenas.deploy.predict import Device, probabilities
+from gatenas.records import ModelMetrics
 from gatenas.space.cost import measure
 from gatenas.stats import interval, metric_interval
 
@@ -33,6 +34,7 @@ class Metrics(TypedDict):
     per_class: list[dict[str, Any]]
     macro: dict[str, float]
     mean_macs: NotRequired[float]
+    macs: NotRequired[int]
 
 
 class Evaluation(Metrics):
@@ -44,7 +46,6 @@ class Evaluation(Metrics):
     new_images: int
     twins: int
     accuracy_with_twins: float | None
-    macs: NotRequired[int]
 
 
 def evaluate_model(model: Model, split: Split, device: Device = None) -> Metrics:
@@ -59,7 +60,7 @@ def evaluate_model(model: Model, split: Split, device: Device = None) -> Metrics
     return _summary(np.concatenate(ranked), split.labels, classes) | {"mean_macs": mean_macs, "macs": macs}
 
 
-def twin_figures(model: Model, images: Images, accuracy: float, device: Device = None) -> dict[str, float]:
+def twin_figures(model: Model, images: Images, accuracy: float, device: Device = None) -> ModelMetrics:
     """Return `test_twins` and `test_accuracy_with_twins`, given the test `accuracy` without them, if there are any.
 
     Twins are test images of which training has a copy. Published benchmarks count them.

@@ -19,8 +19,6 @@ SUMMARY, TRIALS, STUDY, CONFIG, BEST = "summary.json", "trials.csv", "study.db",
 REPORT = "report.html"
 PRUNING_KEYS = ("sparsity", "keep")
 
-Row = dict[str, Any]
-
 
 @overload
 def read_summary(run: str | Path) -> SearchSummary: ...

@@ -1,7 +1,6 @@
 """From a job's outcome to a model. This is the one place where test images are scored."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -13,6 +12,7 @@ from gatenas.deploy.model import Model, restore
 from gatenas.deploy.predict import calibrated, probabilities
 from gatenas.deploy.provenance import card_fields
 from gatenas.errors import GatenasError
+from gatenas.records import ModelMetrics
 from gatenas.space.cost import measure
 from gatenas.space.pretrained import origin
 from gatenas.space.recipe import Recipe
@@ -20,33 +20,39 @@ from gatenas.stats import metric_interval
 from gatenas.trainers.job import Job, Outcome
 
 
-def _figures(model: Model, name: str, split: Split, device: str | None) -> dict[str, Any]:
-    answers, mean_macs = probabilities(model, split, device)
-    predictions, metric = answers.argmax(1), model.card.recipe.metric or "accuracy"
-    figures: dict[str, Any] = {
-        f"{name}_accuracy": score(torch.as_tensor(answers), split.labels),
-        f"{name}_metric": score(torch.as_tensor(answers), split.labels, model.card.recipe.metric),
-        f"{name}_images": len(split),
-    }
-    if name != "test":
-        return figures | {"mean_macs": mean_macs}
-    return figures | {
-        "test_interval": list(metric_interval(predictions, split.labels)),
-        "test_metric_interval": list(metric_interval(predictions, split.labels, metric)),
+def _val_figures(model: Model, val: Split, device: str | None) -> ModelMetrics:
+    answers, mean_macs = probabilities(model, val, device)
+    return {
+        "val_accuracy": score(torch.as_tensor(answers), val.labels),
+        "val_metric": score(torch.as_tensor(answers), val.labels, model.card.recipe.metric),
+        "val_images": len(val),
+        "mean_macs": mean_macs,
     }
 
 
-def _with_test(model: Model, metrics: dict[str, Any], images: Images, device: str | None) -> Model:
+def _test_figures(model: Model, images: Images, test: Split, device: str | None) -> ModelMetrics:
+    answers, metric = probabilities(model, test, device)[0], model.card.recipe.metric or "accuracy"
+    accuracy = score(torch.as_tensor(answers), test.labels)
+    return {
+        "test_accuracy": accuracy,
+        "test_metric": score(torch.as_tensor(answers), test.labels, metric),
+        "test_images": len(test),
+        "test_interval": list(metric_interval(answers.argmax(1), test.labels)),
+        "test_metric_interval": list(metric_interval(answers.argmax(1), test.labels, metric)),
+        **twin_figures(model, images, accuracy, device),
+    }
+
+
+def _with_test(model: Model, metrics: ModelMetrics, images: Images, device: str | None) -> Model:
     if images.test is not None:
-        metrics = metrics | _figures(model, "test", images.test, device)
-        metrics |= twin_figures(model, images, metrics["test_accuracy"], device)
+        metrics = metrics | _test_figures(model, images, images.test, device)
     return calibrated(replace(model, card=model.card.model_copy(update={"metrics": metrics})), images, device)
 
 
 def scored(model: Model, images: Images, device: str | None = None) -> Model:
     """Return the model with its cost and its validation and test figures measured afresh."""
     cost = measure(model.network)
-    metrics = {"params": cost.params, "macs": cost.macs} | _figures(model, "val", images.val, device)
+    metrics = ModelMetrics(params=cost.params, macs=cost.macs) | _val_figures(model, images.val, device)
     return _with_test(model, metrics, images, device)
 
 
