@@ -1,8 +1,9 @@
 """How fast gatenas reads image folders, and how its time and memory grow with them.
 
     python benchmarks/reading.py [--photos 48] [--files 100000] [--side 32]
+    python benchmarks/reading.py --folder photos/
 
-Each reading runs in a fresh process on generated files. Imports are not timed, and the files are in the page cache.
+Each reading runs in a fresh process, with the files in the page cache. They are generated unless a folder is given.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +26,13 @@ from gatenas.data import cache
 from gatenas.data.copies import find_copies
 from gatenas.data.loading import load
 from gatenas.data.options import DataOptions
+from gatenas.data.parallel import importing_meanwhile
 from gatenas.hardware import cores
 
 CLASSES = 4
 PHOTO_SIZE = (192, 256)
 CORES = cores()
+SEARCH_IMPORTS = ("gatenas.search.coordinator", "timm")
 
 
 def write_photos(root: Path, count: int) -> float:
@@ -81,6 +85,16 @@ def ours(root: Path, size: tuple[int, int] | None = None) -> tuple[float, float]
     return seconds, max(peaks) / 1e6
 
 
+def start_of_search(root: Path) -> tuple[float, float]:
+    """Return the seconds until a search has both its images and its libraries."""
+    started = time.perf_counter()
+    with importing_meanwhile(*SEARCH_IMPORTS):
+        load(root)
+    for module in SEARCH_IMPORTS:
+        import_module(module)
+    return time.perf_counter() - started, 0
+
+
 def copies_alone(root: Path) -> tuple[float, float]:
     """Return the seconds of a first read that go to finding copies."""
     parts = list(load(root).splits.values())
@@ -113,9 +127,18 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=48, help="12-megapixel JPEGs, at least 8")
     parser.add_argument("--files", type=int, default=100_000, help="thumbnails in the larger of two folders")
     parser.add_argument("--side", type=int, default=32, help="of a thumbnail")
+    parser.add_argument("--folder", type=Path, help="time the start of a search on these images instead")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GATENAS_CACHE"] = str(Path(scratch, "cache"))
+        if options.folder:
+            for name, reading in (("Read", ours), ("Read and import PyTorch and timm", start_of_search)):
+                cache.clear()
+                (first, memory), (second, _) = fresh(reading, options.folder), fresh(reading, options.folder)
+                print(
+                    f"{name}: {first:.1f} s, then {second:.1f} s from the cache", *[f"({memory:.0f} MB)"] * (memory > 0)
+                )
+            return
         photos = Path(scratch, "photos")
         megabytes = write_photos(photos, options.photos)
         (our_seconds, _), (peer_seconds, _) = fresh(ours, photos, PHOTO_SIZE), fresh(image_folder, photos)

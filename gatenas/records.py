@@ -193,8 +193,8 @@ class ContinuedRecord(TypedDict):
 
     model: str | None
     """The earlier model's folder."""
-    first_epochs: float | None
-    """Those of the training that the line of models began with."""
+    first_recipe: NotRequired[Settings]
+    """That of the training that the line of models began with."""
     added: list[str]
     removed: list[str]
     split: str

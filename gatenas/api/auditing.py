@@ -41,13 +41,18 @@ def audit(
     started = monotonic()
     settings = gather(None, config, overrides, {"search.scratch": scratch or None})
     inputs.refuse_early(out, "audit")
+    from gatenas.data.description import describe
+    from gatenas.data.loading import load
+    from gatenas.data.parallel import importing_meanwhile
+
+    with importing_meanwhile("gatenas.experiments.audit", *[] if settings.search.scratch else ["timm"]):
+        images = load(data, settings.data)
     from gatenas.accel.device import pick_device
-    from gatenas.data.loading import describe, load
     from gatenas.experiments.audit import audit as examine
     from gatenas.reports.audit_page import write_audit_page
 
-    chosen, images = pick_device(device), load(data, settings.data)
-    identity = {"source": images.options.source}  # and not its contents, so that mended data is audited in place
+    chosen = pick_device(device)
+    identity = {"source": images.options.source}  # and not its contents, so that corrected data is audited in place
     folder = inputs.output_folder(out, f"{images.name}-audit", "audit", identity)
     with eager_mode(eager), claim(folder, "audit", identity):
         ensure_ours(folder / CSV)

@@ -87,7 +87,7 @@ def compare(
         )
     else:
         plan = _against_baseline(read_summary(Path(run)), data, seeds or 1, epochs)
-    from gatenas.data.loading import describe
+    from gatenas.data.description import describe
     from gatenas.reports.page import write_report
 
     images, began = plan.images, monotonic()

@@ -94,8 +94,7 @@ def inspect(
 
 
 def _data(images: Images, csv: Location | None) -> Result:
-    from gatenas.data.listing import COLUMNS, list_images
-    from gatenas.data.loading import describe
+    from gatenas.data.description import COLUMNS, describe, list_images
 
     if csv is not None:
         with files.output(Path(csv), "--csv", text=True) as file:

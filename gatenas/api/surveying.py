@@ -39,11 +39,14 @@ def run_survey(
         raise GatenasError("A survey holds one size equal. Give --max-params or --max-macs, but not both.")
     inputs.refuse_early(out, "survey")
     from gatenas.data.loading import data_name, load
+    from gatenas.data.parallel import importing_meanwhile
+
+    folder = inputs.RESULTS / f"{data_name(data, settings.data)}-survey" if out is None else Path(out)
+    with importing_meanwhile("gatenas.experiments.survey"):
+        images = load(data, settings.data)
     from gatenas.experiments.survey import survey
     from gatenas.reports.survey_page import write_survey_page
 
-    folder = inputs.RESULTS / f"{data_name(data, settings.data)}-survey" if out is None else Path(out)
-    images = load(data, settings.data)
     with closing(inputs.make_executor(images, *hardware)) as executor:
         summary = survey(settings, images, executor, folder, started, write_survey_page)
     return Result(summary, survey_layout)

@@ -52,19 +52,22 @@ def train(
     `modules` are those of a `start` that was made with `gate`.
     """
     if start is not None and arch is not None:
-        raise GatenasError("--from keeps the model's architecture. Leave out --arch, or --from to start afresh.")
+        raise GatenasError("--from keeps the model's architecture. Give only one of --from and --arch.")
     source, own = _architecture(arch)
     settings = gather(source, config, overrides, {"recipe.epochs": epochs, "recipe.metric": metric, "seed": seed})
     card = None if start is None else inputs.read_card(start)
     _check_architecture(settings, card)
     inputs.refuse_early(out, "train")
     from gatenas.data.loading import load
+    from gatenas.data.parallel import importing_meanwhile
     from gatenas.deploy.provenance import grown_images, options_for_run
 
-    if card:
-        images = grown_images(card, data, settings.data)
-    else:
-        images = load(data, options_for_run(os.fspath(out) if out else None, settings.data))
+    spec = card.architecture if card else settings.architecture
+    with importing_meanwhile("gatenas.runs.single", *["timm"] * spec.from_library):
+        if card:
+            images = grown_images(card, data, settings.data)
+        else:
+            images = load(data, options_for_run(os.fspath(out) if out else None, settings.data))
     previous = None if start is None else inputs.open_model(start, modules)
     if previous and previous.path and out is not None and Path(out).resolve().is_relative_to(previous.path.resolve()):
         raise GatenasError(f"--out {out} is within the old model's folder, which is never changed. Choose another.")
@@ -74,11 +77,10 @@ def train(
     from gatenas.trainers.job import whole_job
 
     with eager_mode(eager), closing(LocalExecutor(images, device)) as executor:
-        spec = card.architecture if card else settings.architecture
         recipe = continuation.recipe_for(card, settings.recipe) if card else settings.recipe
         recipe = defaults.resolve(recipe, spec, images, executor.on_gpu)
         if previous:
-            job, name = continuation.continuing_job(previous, images.classes, recipe, settings.seed), "continued"
+            job, name = continuation.continuing_job(previous, images, recipe, settings.seed), "continued"
         else:
             job = whole_job(spec, recipe, settings.seed, own)
             name = Path(arch).stem if isinstance(arch, str | Path) else spec.label
@@ -95,7 +97,7 @@ def _architecture(arch: ArchSource | nn.Module | None) -> tuple[ArchSource | Non
         if not (isinstance(arch, str) and find_preset(arch)) and (Path(arch).is_dir() or Path(arch).name == CARD):
             folder = Path(arch) if Path(arch).is_dir() else Path(arch).parent
             inputs.read_card(folder)
-            say(f"--arch takes only the architecture and recipe, and starts afresh. --from {folder} keeps the weights.")
+            say(f"Training from new weights, since --arch takes no weights. To keep them, use --from {folder}.")
         return arch, ()
     if arch is None or isinstance(arch, Mapping | Architecture):
         return arch, ()
@@ -105,7 +107,7 @@ def _architecture(arch: ArchSource | nn.Module | None) -> tuple[ArchSource | Non
     given: object = arch.network if isinstance(arch, Model) else arch
     network = given if isinstance(given, Network) else gate(arch)
     if not network.spec.user_defined:
-        say("arch= takes only the architecture, and starts afresh. start=MODEL (--from) keeps the weights.")
+        say("Training from new weights, since arch= takes no weights. To keep them, use start=MODEL (--from).")
     return network.spec, network.user_modules
 
 

@@ -49,6 +49,10 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False, a
     from gatenas.data import cache
 
     freed = cache.clear() if clear else 0
-    usage = cache.usage() | {"freed_bytes": freed}
+    usage = cache.usage()
     words = f"{usage['path']} holds {byte_size(usage['bytes'])} of at most {byte_size(usage['limit_bytes'])}."
-    print(json.dumps(usage) if as_json else printable(f"Freed {byte_size(freed)}. {words}" if clear else words))
+    print(
+        json.dumps({**usage, "freed_bytes": freed})
+        if as_json
+        else printable(f"Freed {byte_size(freed)}. {words}" if clear else words)
+    )

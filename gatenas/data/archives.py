@@ -19,7 +19,7 @@ from gatenas.text import byte_size
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_FILES = 2_000_000
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+_READ_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
 
 class Member(NamedTuple):
@@ -46,7 +46,7 @@ def unpacked(sources: list[Path], where: Path, members: Callable[[], Iterator[Me
             with files.new_folder(entry) as new:
                 try:
                     _write(members(), new / where.name, where)
-                except (*_DAMAGE, OSError) as error:
+                except (*_READ_ERRORS, OSError) as error:
                     if getattr(error, "errno", None) and error.filename != str(where):  # type: ignore[union-attr]
                         raise  # It is the cache that failed.
                     raise GatenasError(
@@ -74,15 +74,15 @@ def _write(members: Iterator[Member], folder: Path, where: Path) -> None:
 
 
 def _check_limits(where: Path, total: int, count: int, to_write: int, folder: Path) -> None:
-    mend = "Unpack it yourself and give the folder"
+    hint = "Unpack it yourself and give the folder"
     if count > MAX_FILES:
-        raise GatenasError(f"{where} holds over {MAX_FILES:,} files, which is the limit. {mend}.")
+        raise GatenasError(f"{where} holds over {MAX_FILES:,} files, which is the limit. {hint}.")
     if total > (limit := cache.limit_bytes()):
         raise GatenasError(
-            f"{where} unpacks to over the cache's {byte_size(limit)}. {mend}, or raise GATENAS_CACHE_GB."
+            f"{where} unpacks to over the cache's {byte_size(limit)}. {hint}, or raise GATENAS_CACHE_GB."
         )
     if to_write > (free := shutil.disk_usage(folder).free):
-        raise GatenasError(f"{where} does not fit in the {byte_size(free)} free at {files.cache_root()}. {mend}.")
+        raise GatenasError(f"{where} does not fit in the {byte_size(free)} free at {files.cache_root()}. {hint}.")
 
 
 def _zip_members(archive: Path) -> Iterator[Member]:

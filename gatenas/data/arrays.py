@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gatenas.data import sizing
 from gatenas.data.decoding import conform
-from gatenas.data.pixels import as_array, as_pixels
+from gatenas.data.pixels import as_array, as_pixels, is_grey, pixel_hash
 from gatenas.data.source import (
     SPLITS,
     Decoded,
@@ -25,9 +25,7 @@ from gatenas.data.source import (
     Shape,
     Size,
     Source,
-    in_order,
-    is_grey,
-    pixel_hash,
+    sorted_names,
     split_named,
 )
 from gatenas.errors import GatenasError, suggest
@@ -38,7 +36,7 @@ KEYS = (*(f"{axis}_{split}" for split in SPLITS for axis in "xy"), "classes")
 _AXES = {"x": "x", "images": "x", "y": "y", "labels": "y"}
 MEMORY_SHARE = 0.5
 """The most of the machine's memory that a file's arrays may take once expanded."""
-_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_READ_ERRORS = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class ImageArray:
@@ -71,7 +69,7 @@ class ImageArray:
 
 def read_arrays(arrays: Mapping[str, Any], where: str = "the data") -> Source:
     """Read a dict with the keys of an `.npz`."""
-    given = {_usual_key(key): value for key, value in arrays.items() if value is not None}
+    given = {_canonical_key(key): value for key, value in arrays.items() if value is not None}
     return _source(given, given.__getitem__, where)
 
 
@@ -79,9 +77,9 @@ def read_npz(path: Path) -> Source:
     """Read an `.npz`, whose headers are checked before any array is expanded."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {_usual_key(name.removesuffix(".npy")): name for name in archive.namelist()}
+            members = {_canonical_key(name.removesuffix(".npy")): name for name in archive.namelist()}
             size = sum(_expanded_size(archive, members[key], f"{key} in {path}") for key in KEYS if key in members)
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise GatenasError(f"{path} is not a valid .npz ({error}). Save it again with numpy.savez.") from None
     check_memory(size, path)
 
@@ -89,7 +87,7 @@ def read_npz(path: Path) -> Source:
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 return arrays[members[key]]
-        except _DAMAGE as error:
+        except _READ_ERRORS as error:
             raise GatenasError(f"{key} in {path} is damaged ({error}). Save it again with numpy.savez.") from None
 
     return _source(members, fetch, str(path))
@@ -114,7 +112,7 @@ def read_pixel_table(path: Path) -> Source:
     return read_arrays({"x_train": pixels, "y_train": table[:, 0]}, str(path))
 
 
-def _usual_key(key: str) -> str:
+def _canonical_key(key: str) -> str:
     """Return `x_train` for `X_train`, `train_x` or MedMNIST's `train_images`, and likewise for the rest."""
     words = str(key).lower().split("_")
     axes, splits = [_AXES[word] for word in words if word in _AXES], list(filter(None, map(split_named, words)))
@@ -160,10 +158,10 @@ def _source(keys: Collection[str], fetch: Callable[[str], Any], where: str) -> S
     names = _names_of_labels(labels[splits[0]], classes)
     parts = {}
     for split in splits:
-        if classes and (unknown := in_order(set(labels[split]) - names.keys())):
+        if classes and (unknown := sorted_names(set(labels[split]) - names.keys())):
             raise GatenasError(
                 f"y_{split} in {where} has the label '{unknown[0]}', which is none of the {len(classes)} classes. "
-                f"Number the labels from 0 to {len(classes) - 1}, or mend classes."
+                f"Number the labels from 0 to {len(classes) - 1}, or fix classes."
             )
         pictures = ImageArray(partial(fetch, f"x_{split}"), len(labels[split]), f"x_{split} in {where}")
         parts[split] = Part(pictures, [names.get(label, label) for label in labels[split]])
@@ -197,7 +195,7 @@ def _text(values: NDArray[Any], where: str) -> list[str]:
 
 def _names_of_labels(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     """Match labels to listed classes: as positions, else as the names themselves, else one to one in order."""
-    used = in_order(labels)
+    used = sorted_names(labels)
     by_position = {str(position): name for position, name in enumerate(classes)}
     if by_position.keys() >= set(used):
         return by_position

@@ -3,42 +3,44 @@
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gatenas.data import splits
 from gatenas.data.copies import Copies, find_copies
-from gatenas.data.images import Images, Split
+from gatenas.data.images import Images, Split, Twin
 from gatenas.data.membership import EarlierSplit, Side, is_in, sides_of
 from gatenas.data.options import SAMPLE, DataOptions
-from gatenas.data.source import SPLITS, Decoded, Part, PixelRule, Shape, SkippedFile, Source, in_order
-from gatenas.data.twins import list_twins
-from gatenas.errors import GatenasError, suggest
+from gatenas.data.source import SPLITS, Decoded, Part, PixelRule, Shape, SkippedFile, Source, sorted_names
+from gatenas.errors import GatenasError
 from gatenas.progress import say
 from gatenas.schema import digest
 from gatenas.text import plural
 
 MAX_SKIPPED_FRACTION = 0.05
 SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test"}
-_NAMED = 5
+_MAX_LISTED = 5
 """How many files or classes a line names."""
 
 
 def for_training(source: Source, name: str, options: DataOptions, earlier: EarlierSplit | None = None) -> Images:
     """Decode every part of `source`, set aside held-out copies of training images, and make the missing splits."""
     if "train" not in source.parts:
-        raise GatenasError(f"There are no training images in {source.where}, only {' and '.join(source.parts)} ones.")
+        raise GatenasError(
+            f"There are no training images in {source.where}, only {' and '.join(source.parts)} ones. Add some."
+        )
     train = source.parts["train"]
     listed = _classes(source, train.labels)  # Mistakes that the listing shows are reported before a long decode.
-    options = _resolved(options, train, earlier)
+    options = _with_defaults(options, train, earlier)
     assert options.size
     shape = (options.channels or 3, *options.size)
     decoded = {split: part.pictures.decode(shape, PixelRule.of(options)) for split, part in source.parts.items()}
     skipped = _check_skipped(decoded.values(), source.where)
     classes = _classes(source, [train.labels[row] for row in _readable(decoded["train"])])
-    if empty := in_order(set(source.classes or listed) - set(classes)):
-        say(f"Left out, with no training images: {_the_classes(empty)}.")
+    if empty := sorted_names(set(source.classes or listed) - set(classes)):
+        say(f"Left out, with no training images: {_name_classes(empty)}.")
 
     classes = _ordered(classes, options.classes, source.where) if options.classes else classes
     channels = options.channels or max(block.pixels.shape[-1] for block in decoded.values())
@@ -51,7 +53,7 @@ def for_training(source: Source, name: str, options: DataOptions, earlier: Earli
     families = _families(given["train"], train, copies)
     kept, leaked = _without_leaks(given, sets, options, earlier)
     made = _add_missing_splits(kept, families, options, earlier, source.where)
-    twins = list_twins(made, leaked, sets, classes)
+    twins = _list_twins(made, leaked, sets, classes)
     images = Images(
         name=name,
         options=options,
@@ -67,7 +69,8 @@ def for_training(source: Source, name: str, options: DataOptions, earlier: Earli
         skipped=skipped,
         original_sizes=_sizes(decoded.values()),
     )
-    _warn_of_caveats(images)
+    if not earlier or earlier.add_new:  # A model's own images were remarked on when it was trained.
+        _warn_of_caveats(images)
     return images
 
 
@@ -80,43 +83,49 @@ def for_scoring(source: Source, classes: Sequence[str], shape: Shape, rule: Pixe
     return split, _split(source, split, decoded, classes, shape[0])
 
 
-def _resolved(options: DataOptions, train: Part, earlier: EarlierSplit | None) -> DataOptions:
+def _with_defaults(options: DataOptions, train: Part, earlier: EarlierSplit | None) -> DataOptions:
     """Fill in the size and the scale that follow the images. An earlier model's scale stays, even the default one."""
     options = options.changed(size=options.size or train.pictures.default_size())
     if options.levels or options.format == 1 or earlier:
         return options
     if levels := train.pictures.default_levels(PixelRule.of(options)):
-        say(f"Levels {levels[0]:g} to {levels[1]:g} become black to white. data.levels sets another scale.")
+        say(f"Scaling pixel values {levels[0]:g}..{levels[1]:g} to 0..255. To change that, set data.levels.")
         return options.changed(levels=levels)
     return options
 
 
 def _check_known(labels: Iterable[str], classes: Sequence[str], where: str) -> None:
-    if unknown := in_order(set(labels) - set(classes)):
+    if unknown := sorted_names(set(labels) - set(classes)):
         unnamed = all(map(str.isdecimal, unknown)) and not any(map(str.isdecimal, classes))
-        mend = "Labels match by name, so give arrays their `classes`." if unnamed else suggest(unknown[0], classes)
-        raise GatenasError(f"The model does not know {_the_classes(unknown)} of {where}. {mend}")
+        hint = (
+            "Labels match by name, so give arrays their `classes`."
+            if unnamed
+            else f"It knows {_name_classes(classes)}."
+        )
+        if nearest := get_close_matches(unknown[0].lower(), classes, n=1):
+            hint = f"Did you mean '{nearest[0]}'?"
+        raise GatenasError(f"The model does not know {_name_classes(unknown)} of {where}. {hint}")
 
 
 def _classes(source: Source, training_labels: Sequence[str]) -> tuple[str, ...]:
     present = set(training_labels)
-    classes = tuple(name for name in source.classes or in_order(present) if name in present)
+    classes = tuple(name for name in source.classes or sorted_names(present) if name in present)
     if len(classes) < 2:
-        found = f"Only {_the_classes(classes)}" if classes else "No class"
+        found = f"Only {_name_classes(classes)}" if classes else "No class"
         raise GatenasError(f"{found} of {source.where} has readable training images. At least two classes need them.")
     for split, part in source.parts.items():
-        if split != "train" and (unknown := in_order(set(part.labels) - present)):
+        if split != "train" and (unknown := sorted_names(set(part.labels) - present)):
             raise GatenasError(
-                f"The {split} split of {source.where} has {_the_classes(unknown)}, which the training images lack. "
-                "Mend the name, add training images, or remove the class."
+                f"The {split} split of {source.where} has {_name_classes(unknown)}, which the training images lack. "
+                "Fix the name, add training images, or remove the class."
             )
     return classes
 
 
 def _ordered(classes: tuple[str, ...], order: tuple[str, ...], where: str) -> tuple[str, ...]:
     if sorted(order) != sorted(classes):
-        odd = in_order(set(order) ^ set(classes)) or [name for name in classes if order.count(name) > 1]
-        raise GatenasError(f"data.classes must name each class of {where} once. They differ in {_the_classes(odd)}.")
+        odd = sorted_names(set(order) ^ set(classes)) or [name for name in classes if order.count(name) > 1]
+        raise GatenasError(f"data.classes must name each class of {where} once. They differ in {_name_classes(odd)}.")
     return order
 
 
@@ -139,7 +148,7 @@ def _only_known(
     """Leave out the images that the model has never met, and the classes that this empties."""
     known = {name: split.select(sides_of(split, earlier.split) != Side.NEW) for name, split in given.items()}
     if not len(known["train"]):
-        raise GatenasError(f"{where} is not as it was when this model was trained: it has none of the same images.")
+        raise GatenasError(f"{where} has none of the images that this model was trained on. Give the model's own data.")
     present = np.unique(np.concatenate([split.labels for split in known.values()]))
     renumbered = {name: replace(split, labels=np.searchsorted(present, split.labels)) for name, split in known.items()}
     return renumbered, tuple(classes[label] for label in present)
@@ -194,25 +203,46 @@ def _add_missing_splits(
     made = given | {split: train.select(sides == Side[split.upper()]) for split in ("train", *missing)}
     if not len(made["val"]):
         raise GatenasError(
-            f"No images of {where} can be spared for validation: each class needs at least two that are neither "
+            f"{where} has too few images for a validation split: a class needs at least two that are neither "
             "copies of each other nor in one group. Add images."
         )
     if "test" in made and not len(made["test"]):
-        say("There are too few images to hold out a test split, so there will be no test score.")
+        say("There will be no test score, since there are too few images for a test split.")
     if unused := len(train) - sum(len(made[split]) for split in ("train", *missing)):
-        say(f"Left out of training: {plural(unused, 'image')} that the model held out, or copies of such.")
+        say(f"Left out of training: {plural(unused, 'image')} from the old model's held-out splits, or their copies.")
     return {split: made[split] for split in SPLITS if made.get(split)}
+
+
+def _list_twins(
+    splits: dict[str, Split],
+    leaked: dict[str, Split],
+    sets: dict[str, NDArray[np.int64]],
+    classes: tuple[str, ...],
+) -> list[list[Twin]]:
+    """Return each set of two or more copies. `sets` has the set of each row of pixels, by `Split.array`."""
+    parts = [(name, split, False) for name, split in splits.items()]
+    parts += [(name, split, True) for name, split in leaked.items()]
+    numbers = [sets[split.array][split.rows] for _, split, _ in parts]
+    sizes = np.bincount(np.concatenate(numbers))
+    found: dict[int, list[Twin]] = {}
+    for (name, split, is_leaked), own in zip(parts, numbers, strict=True):
+        for position in np.flatnonzero(sizes[own] > 1).tolist():
+            twin = Twin(
+                split.name(position), classes[split.labels[position]], name, int(split.rows[position]), is_leaked
+            )
+            found.setdefault(own[position], []).append(twin)
+    return [found[number] for number in sorted(found)]
 
 
 def _check_skipped(blocks: Collection[Decoded], where: str) -> list[SkippedFile]:
     skipped = [file for block in blocks for file in block.skipped.values()]
     total = sum(len(block.pixels) for block in blocks)
-    lines = [f"  {file['path']}: {file['reason']}" for file in skipped[:_NAMED]]
-    listing = "\n".join(lines + [f"  and {len(skipped) - _NAMED:,} more"] * (len(skipped) > _NAMED))
+    lines = [f"  {file['path']}: {file['reason']}" for file in skipped[:_MAX_LISTED]]
+    listing = "\n".join(lines + [f"  and {len(skipped) - _MAX_LISTED:,} more"] * (len(skipped) > _MAX_LISTED))
     if len(skipped) > total * MAX_SKIPPED_FRACTION:
         raise GatenasError(
             f"{len(skipped):,} of the {total:,} files of {where} cannot be read, over the limit of "
-            f"{MAX_SKIPPED_FRACTION:.0%}. Mend or remove them:\n{listing}"
+            f"{MAX_SKIPPED_FRACTION:.0%}. Fix or remove them:\n{listing}"
         )
     if skipped:
         say(f"Skipped {plural(len(skipped), 'unreadable file')}:\n{listing}")
@@ -239,18 +269,18 @@ def _warn_of_caveats(images: Images) -> None:
     counts, classes = images.counts, images.classes
     if images.skewed:
         say(
-            f"The classes are skewed: '{classes[counts.argmax()]}' has {counts.max():,} training images, "
+            f"The classes are imbalanced: '{classes[counts.argmax()]}' has {counts.max():,} training images, "
             f"and '{classes[counts.argmin()]}' has {counts.min():,}."
         )
     if unscored := [classes[index] for index in np.setdiff1d(np.arange(len(classes)), images.val.labels)]:
-        say(f"No validation images for {_the_classes(unscored)}: add more, or no choice will take them into account.")
+        say(f"No validation images for {_name_classes(unscored)}, so model selection ignores them. Add more images.")
     for split, leaked in images.leaked.items():
         word = SPLIT_WORDS[split]
         say(
-            f"Training has copies of {plural(len(leaked), f'{word} image')}, such as {leaked.name(0)}. "
-            f"They are left out of the {word} score."
+            f"Left out of the {word} score: {plural(len(leaked), f'{word} image')} with a copy in training, "
+            f"such as {leaked.name(0)}."
         )
-    if (conflicts := images.conflicts) and images.options.source != SAMPLE:  # which is not the user's to mend
+    if (conflicts := images.conflicts) and images.options.source != SAMPLE:  # which is not the user's to fix
         one, other = list({twin.label: twin for twin in conflicts[0]}.values())[:2]
         say(
             f"Conflicting labels on copies of {plural(len(conflicts), 'picture')}: {one.path} is '{one.label}' and "
@@ -258,7 +288,7 @@ def _warn_of_caveats(images: Images) -> None:
         )
 
 
-def _the_classes(names: Sequence[str]) -> str:
-    listed = ", ".join(f"'{name}'" for name in names[:_NAMED])
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+def _name_classes(names: Sequence[str]) -> str:
+    listed = ", ".join(f"'{name}'" for name in names[:_MAX_LISTED])
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
     return f"the class{'es' if len(names) > 1 else ''} {listed}{more}"

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from gatenas.errors import GatenasError
 from gatenas.files import PARTIAL, cache_root
@@ -28,15 +28,19 @@ def limit_bytes() -> int:
     raise GatenasError(f"GATENAS_CACHE_GB is '{setting}'. Set it to a number of gigabytes, such as 30 or 0.5.")
 
 
-def usage() -> dict[str, Any]:
-    """Return the cache's `path`, the `bytes` of decoded images in it, its `limit_bytes` and its count of `entries`."""
+class Usage(TypedDict):
+    """Where the cache is, and how full."""
+
+    path: str
+    bytes: int
+    limit_bytes: int
+    entries: int
+
+
+def usage() -> Usage:
+    """Measure the cache's entries. Downloads do not count."""
     found = entries()
-    return {
-        "path": str(cache_root()),
-        "bytes": sum(map(_size, found)),
-        "limit_bytes": limit_bytes(),
-        "entries": len(found),
-    }
+    return Usage(path=str(cache_root()), bytes=sum(map(_size, found)), limit_bytes=limit_bytes(), entries=len(found))
 
 
 def clear() -> int:
@@ -108,16 +112,16 @@ def trim(limit: int, in_use: Path | None = None) -> int:
     What a killed process left half written goes too. Pixels that are mapped stay readable until they are let go.
     The entry that holds the path `in_use` stays.
     """
-    doomed, kept = _named(_LEFTOVER), 0
+    evicted, kept = _named(_LEFTOVER), 0
     for path in entries():
         if kept + (size := _size(path)) <= limit or (in_use and in_use.is_relative_to(path)):
             kept += size
         else:
-            doomed.append(path)
-    freed = sum(map(_size, doomed))
-    for path in doomed:
+            evicted.append(path)
+    freed = sum(map(_size, evicted))
+    for path in evicted:
         shutil.rmtree(path, ignore_errors=True)
-    return freed - sum(map(_size, doomed))
+    return freed - sum(map(_size, evicted))
 
 
 def _folder() -> Path:

@@ -49,7 +49,7 @@ def read_rows(manifest: Path, options: DataOptions) -> list[Row]:
         elif name and not options.source:  # With a source, they are a model's settings, made for another manifest.
             raise NoLabels(f"{manifest} has no column '{name}'. {suggest(name, table.header)}")
     for kind in HEADINGS:
-        if kind not in columns and (position := _usual(table, kind, columns, manifest)) is not None:
+        if kind not in columns and (position := _find_column(table, kind, columns, manifest)) is not None:
             columns[kind] = position
     if "path" not in columns:
         raise NoLabels(f"{manifest} has no column of paths. Name it, as in --set data.path_column=NAME.")
@@ -80,7 +80,7 @@ def _position(table: Table, wanted: str, manifest: Path) -> int:
     return headings.index(wanted)
 
 
-def _usual(table: Table, kind: str, taken: dict[str, int], manifest: Path) -> int | None:
+def _find_column(table: Table, kind: str, taken: dict[str, int], manifest: Path) -> int | None:
     free = {heading(cell) for position, cell in enumerate(table.header) if position not in taken.values()}
     usual = [name for name in HEADINGS[kind] if name in free]
     if not (found := usual or [name for name in OTHER_HEADINGS.get(kind, ()) if name in free]):
@@ -103,20 +103,22 @@ def _labels_without_a_heading(table: Table, taken: dict[str, int], manifest: Pat
     if len(others) == 1:
         return {line: cells[others[0]] for line, cells in table.rows.items()}
     if not others:
-        raise NoLabels(f"{manifest} has no column of labels.")
-    one_hot = [k for k in others if 2 * sum(_bit(cells[k]) is None for cells in table.rows.values()) <= len(table.rows)]
-    mend = f"Name the column of labels, as in --set data.label_column={table.header[others[0]]}"
+        raise NoLabels(f"{manifest} has no column of labels. Add one with the heading 'label'.")
+    one_hot = [
+        k for k in others if 2 * sum(_parse_bit(cells[k]) is None for cells in table.rows.values()) <= len(table.rows)
+    ]
+    hint = f"Name the column of labels, as in --set data.label_column={table.header[others[0]]}"
     if len(one_hot) < 2 or 2 * len(one_hot) <= len(others):
         names = ", ".join(table.header[k] for k in others[:12]) + ", ..." * (len(others) > 12)
-        raise NoLabels(f"Any of these columns of {manifest} could hold the labels: {names}. {mend}.")
+        raise NoLabels(f"Any of these columns of {manifest} could hold the labels: {names}. {hint}.")
     labels = {}
     for line, cells in table.rows.items():
-        if odd := [k for k in one_hot if _bit(cells[k]) is None]:
+        if odd := [k for k in one_hot if _parse_bit(cells[k]) is None]:
             raise GatenasError(
                 f"{manifest}, line {line} has {cells[odd[0]]!r} under '{table.header[odd[0]]}', where one-hot labels "
-                f"need 0 or 1. Mend the cell. {mend}, if they are not one-hot."
+                f"need 0 or 1. Fix the cell. {hint}, if they are not one-hot."
             )
-        marked = [table.header[k] for k in one_hot if _bit(cells[k])]
+        marked = [table.header[k] for k in one_hot if _parse_bit(cells[k])]
         if len(marked) > 1:
             raise GatenasError(
                 f"{manifest}, line {line} marks both '{marked[0]}' and '{marked[1]}'. That is multi-label data, and "
@@ -128,7 +130,7 @@ def _labels_without_a_heading(table: Table, taken: dict[str, int], manifest: Pat
 
 
 @lru_cache(256)
-def _bit(cell: str) -> bool | None:
+def _parse_bit(cell: str) -> bool | None:
     """Read 0 or 1 as spreadsheets write them: `1.0`, `1,0`, `1e+00`, `TRUE`, or an empty cell for 0."""
     try:
         number = float({"": "0", "false": "0", "true": "1"}.get(cell.lower(), cell).replace(",", "."))

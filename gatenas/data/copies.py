@@ -21,8 +21,8 @@ from gatenas.data.similarity import (
     Neighbours,
     mirrored_and_turned,
     nearest_neighbours,
+    residual_variance,
     thumbnails,
-    unexplained,
 )
 from gatenas.data.source import hash64
 from gatenas.errors import GatenasError
@@ -33,7 +33,7 @@ MAX_CLASS_SHARE = 1 / 3
 """A cluster with more of a class's training images is what the class looks like, as with one part on a conveyor."""
 ALWAYS_PLAUSIBLE = 3
 """So many training images may be copies, however small their class."""
-MAX_OF_UNEXPLAINED = 0.25
+MAX_OF_RESIDUAL = 0.25
 """A certain copy's distance is at most this times 1 - R² of its original, regressed on other pictures."""
 IDENTICAL = 0.002
 """Closer images differ by little more than rounding."""
@@ -88,7 +88,7 @@ def find_copies(parts: Sequence[Split], near: bool = True) -> Copies:
         return Copies(stored["certain"], stored["likely"])
     neighbours = nearest_neighbours(np.concatenate([thumbnails(part.pixels, part.rows) for part in parts]))
     tight, loose = _cluster(neighbours, labels, in_training, exact)
-    copies = Copies(_confirmed(neighbours, tight, labels, exact), connect(loose, np.arange(len(tight)), tight))
+    copies = Copies(_confirmed(neighbours, tight, labels, exact), merge_sets(loose, np.arange(len(tight)), tight))
     if len(hashes) >= CACHED_FROM:
         with suppress(GatenasError), cache.locked(), files.new_folder(folder) as partial:  # Arrays need no cache.
             np.savez(partial / "copies.npz", certain=copies.certain, likely=copies.likely)
@@ -103,7 +103,7 @@ def _cluster(neighbours: Neighbours, labels: Indices, in_training: NDArray[np.bo
     clusters, found = exact, {CERTAIN: exact, LIKELY: exact}
     for limit in DISTANCES:
         near = np.flatnonzero(distance <= limit)
-        clusters = connect(clusters, image[near], other[near])
+        clusters = merge_sets(clusters, image[near], other[near])
         own = clusters[image]
         outside = own != clusters[other]
         edges, total = np.bincount(own, outside, count), np.bincount(own, distance * outside, count)
@@ -127,17 +127,19 @@ def _confirmed(neighbours: Neighbours, clusters: Indices, labels: Indices, exact
     partner, apart = other[image, slot], distance[image, slot]
     leaders = np.unique(clusters[image[apart > IDENTICAL]])
     room = np.ones(len(clusters), np.float32)
-    room[leaders] = unexplained(vectors, leaders, other[leaders], ~inside[leaders] & np.isfinite(distance[leaders]))
-    kept = apart <= np.maximum(MAX_OF_UNEXPLAINED * room[clusters[image]], IDENTICAL)
+    room[leaders] = residual_variance(
+        vectors, leaders, other[leaders], ~inside[leaders] & np.isfinite(distance[leaders])
+    )
+    kept = apart <= np.maximum(MAX_OF_RESIDUAL * room[clusters[image]], IDENTICAL)
     across = np.flatnonzero(kept & (labels[image] != labels[partner]))
     mirrored, turned = mirrored_and_turned(vectors[image[across]], vectors[partner[across]])
     # A 6 upside down is a 9, and no mislabelled copy. Mirroring is so common an augmentation that it needs a count.
     mirroring_is_class = len(np.unique(image[across[mirrored]])) > MAX_MIRRORED_SHARE * len(labels)
     kept[across[turned | (mirrored & mirroring_is_class)]] = False
-    return connect(exact, image[kept], partner[kept])
+    return merge_sets(exact, image[kept], partner[kept])
 
 
-def connect(leaders: Indices, first: Indices, second: Indices) -> Indices:
+def merge_sets(leaders: Indices, first: Indices, second: Indices) -> Indices:
     """Merge the sets that these pairs join. Each item names its set by the lowest position in it."""
     leaders = leaders.copy()
     while (apart := leaders[first] != leaders[second]).any():

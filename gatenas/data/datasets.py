@@ -5,11 +5,12 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from gatenas.data import sizing
 from gatenas.data.arrays import read_arrays
 from gatenas.data.decoding import as_picture, fit
+from gatenas.data.opening import orientation, upright
 from gatenas.data.pixels import as_array, as_pixels, scratch_file
 from gatenas.data.source import PixelRule, Size, Source
 from gatenas.errors import GatenasError
@@ -47,7 +48,8 @@ def _items(dataset: Any) -> Iterator[tuple[Image.Image, Any]]:
             raise GatenasError(f"{where} is not a pair. Make it return (image, label).")
         image, label = item
         if isinstance(image, Image.Image):
-            picture = ImageOps.exif_transpose(image)
+            image.load()  # A PNG may keep its EXIF after its pixels.
+            picture = upright(image, orientation(image))
         else:
             picture = as_picture(as_pixels(as_array(image, where)[None], where)[0])
         yield picture, as_array(label, where)

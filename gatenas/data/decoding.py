@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from gatenas.data import levels
-from gatenas.data.opening import TURNS, check_size, formats, opened, orientation, readable, with_end_marker
 from gatenas.data.opening import Unreadable as Unreadable
+from gatenas.data.opening import check_size, formats, opened, orientation, readable, upright, with_end_marker
 from gatenas.data.pixels import allocate, as_pixels, to_bytes
 from gatenas.data.source import PixelRule, Shape, Size
 
@@ -41,11 +41,6 @@ def resize_rule(options: "DataOptions") -> str:
     return " ".join([*steps, rule.replace("bilinear", options.interpolation or "bilinear")])
 
 
-def decode(path: str | Path, shape: Shape, options: "DataOptions | None" = None) -> NDArray[np.uint8]:
-    """Read a file as H x W x C for a model of `shape` (C, H, W), or raise `GatenasError` with the reason."""
-    return read(path, shape, PixelRule.of(options))[0]
-
-
 def conform(
     images: Any, shape: Shape, where: str = "The images", options: "DataOptions | PixelRule | None" = None
 ) -> NDArray[np.uint8]:
@@ -74,8 +69,8 @@ def fit(image: Image.Image, shape: Shape, rule: PixelRule = _DEFAULT_RULE) -> ND
     channels, height, width = shape
     mode = "L" if channels == 1 else "RGB"
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
-        levels = np.asarray(image)
-        image = Image.fromarray(to_bytes(levels if image.mode == "F" else levels / np.float32(65535), "its levels"))
+        values = np.asarray(image)
+        image = Image.fromarray(to_bytes(values if image.mode == "F" else values / np.float32(65535), "its levels"))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != mode:
@@ -103,7 +98,7 @@ def measure(path: str | Path) -> Size:
 
 
 def read(path: str | Path, shape: Shape, rule: PixelRule = _DEFAULT_RULE) -> Picture:
-    """Do as `decode`, and give the picture's original size too."""
+    """Return a file as H x W x C for a model of `shape` (C, H, W), and its original size, or raise `Unreadable`."""
     with readable(path):
         if rule.format == 1:
             return _read_format_1(path, shape)
@@ -113,9 +108,9 @@ def read(path: str | Path, shape: Shape, rule: PixelRule = _DEFAULT_RULE) -> Pic
             with opened(path) as image:
                 return _upright_and_fitted(image, shape, rule)
         except OSError:
-            if (mended := with_end_marker(path)) is None:
+            if (repaired := with_end_marker(path)) is None:
                 raise
-            return _upright_and_fitted(mended, shape, rule)
+            return _upright_and_fitted(repaired, shape, rule)
 
 
 def _upright_and_fitted(image: Image.Image, shape: Shape, rule: PixelRule) -> Picture:
@@ -123,9 +118,8 @@ def _upright_and_fitted(image: Image.Image, shape: Shape, rule: PixelRule) -> Pi
     if not rule.resize:
         image.draft(None, (max(shape[1:]),) * 2)  # A square, since the picture may yet be turned.
     image.load()  # A PNG may keep its EXIF after its pixels.
-    if (tag := orientation(image)) in TURNS:  # Not exif_transpose, which writes every tag again and fails on odd ones.
-        image = image.transpose(TURNS[tag])
-    return fit(image, shape, rule), size if tag > 4 else size[::-1]
+    tag = orientation(image)
+    return fit(upright(image, tag), shape, rule), size if tag > 4 else size[::-1]
 
 
 def _read_format_1(path: str | Path, shape: Shape) -> Picture:

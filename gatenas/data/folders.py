@@ -10,7 +10,7 @@ from gatenas.data import manifests, tables
 from gatenas.data.columns import Row
 from gatenas.data.image_files import ImageFiles
 from gatenas.data.options import DataOptions
-from gatenas.data.source import SPLITS, Part, Source, in_order, split_mentioned, split_named
+from gatenas.data.source import SPLITS, Part, Source, sorted_names, split_mentioned, split_named
 from gatenas.data.walking import files_ending, loose_pictures, subfolders, walk
 from gatenas.errors import GatenasError
 from gatenas.progress import say
@@ -59,7 +59,7 @@ def read_folder(root: Path, options: DataOptions, known: Collection[str] = ()) -
         elif split in unsure and (named := _labelled_by_name(unsure[split])):
             parts[split] = named
         elif split in parts:
-            _remark_on_unused(splits[split])
+            _warn_of_unused(splits[split])
     if "train" in splits and ("train" not in parts or (problem and "train" in unsure and not trainable)):
         raise problem or GatenasError(f"{splits['train']} has no class folders with images in them. {_LAYOUT}")
     for folder in filled:
@@ -72,7 +72,7 @@ def read_folder(root: Path, options: DataOptions, known: Collection[str] = ()) -
             why = f"it has no class folders, and no manifest gives its labels. {problem or ''}"
             say(f"Ignoring {splits[split]}: {why.strip()}")
         guessed = split in parts and (split in unsure or split not in splits)
-        if guessed and classes and (reason := _why_not_labels(parts[split], classes, split)):
+        if guessed and classes and (reason := _label_problem(parts[split], classes, split)):
             say(f"Ignoring {splits.get(split, f'the {split} split of {root}')}: {reason}.")
             del parts[split]
     if not parts:
@@ -118,7 +118,7 @@ def _pictures_by_class(folder: Path, others: Collection[Path]) -> dict[str, list
     for path in _class_folders(folder, others):
         # macOS spells accents as two characters, where a manifest or another system has one.
         pictures.setdefault(unicodedata.normalize("NFC", path.name), []).extend(walk(path, (path.parent.resolve(),)))
-    return {name: pictures[name] for name in in_order(pictures)}
+    return {name: pictures[name] for name in sorted_names(pictures)}
 
 
 def _part(pictures: dict[str, list[str]]) -> Part:
@@ -205,7 +205,7 @@ def _labelled_by_name(folder: Path) -> Part | None:
     return Part(ImageFiles(paths), labels)
 
 
-def _why_not_labels(part: Part, classes: set[str], split: str) -> str | None:
+def _label_problem(part: Part, classes: set[str], split: str) -> str | None:
     """Say why what was found for a held-out split cannot be its labels, if so."""
     if not classes & set(part.labels):
         return f"its labels were not found, since '{part.labels[0]}' is not a class"
@@ -214,7 +214,7 @@ def _why_not_labels(part: Part, classes: set[str], split: str) -> str | None:
     return None
 
 
-def _remark_on_unused(folder: Path) -> None:
+def _warn_of_unused(folder: Path) -> None:
     """Say what else in a folder of class folders might have been expected to count."""
     if loose := loose_pictures(folder):
         say(f"Ignoring {plural(len(loose), 'image')} in {folder}, outside its class folders.")

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatenas.data.options import DataOptions, StoredSplit
-from gatenas.data.source import SkippedFile, pixel_hash
+from gatenas.data.pixels import pixel_hash
+from gatenas.data.source import SkippedFile
 
 PHOTO_SIDE = 64
 SKEWED_RATIO = 3

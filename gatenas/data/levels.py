@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gatenas.data import sizing
-from gatenas.data.opening import TURNS, Unreadable, check_size, opened, readable
+from gatenas.data.opening import EXIF_TRANSPOSES, Unreadable, check_size, opened, readable
 from gatenas.data.source import Size
 from gatenas.errors import GatenasError
 from gatenas.progress import say
@@ -69,7 +69,7 @@ def _sampled_values(paths: Sequence[str], bands: Bands) -> Iterator[NDArray[Any]
 
 def read_values(path: str | Path, bands: Bands, with_extra_band: list[str] | None = None) -> NDArray[Any] | None:
     """Return a file's upright values as H x W x C, or None for an ordinary 8-bit picture, which Pillow reads right."""
-    start = _start(path)
+    start = _header_bytes(path)
     if start.startswith(_TIFF_STARTS):
         return _tiff_values(path, bands, [] if with_extra_band is None else with_extra_band)
     if start.startswith(b"\x89PNG") and start[24:25] == b"\x10":  # The bit depth. Pillow keeps 8 bits of a colour.
@@ -101,7 +101,7 @@ def to_8_bits(values: NDArray[Any], levels: Levels | None) -> NDArray[np.uint8]:
 
 def tiff_size(path: str | Path) -> Size | None:
     """Return the upright height and width of a TIFF, whatever its bands, or None for any other file."""
-    if not _start(path).startswith(_TIFF_STARTS):
+    if not _header_bytes(path).startswith(_TIFF_STARTS):
         return None
     import tifffile
 
@@ -111,7 +111,7 @@ def tiff_size(path: str | Path) -> Size | None:
         return size[::-1] if page.tags.valueof("Orientation", 1) > 4 else size
 
 
-def _start(path: str | Path) -> bytes:
+def _header_bytes(path: str | Path) -> bytes:
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - building a Path costs more than the call
         return file.read(26)
 
@@ -181,7 +181,7 @@ def _without_alpha(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _upright(values: NDArray[Any], tag: int) -> NDArray[Any]:
-    if tag not in TURNS:
+    if tag not in EXIF_TRANSPOSES:
         return values
     positions = Image.fromarray(np.arange(values[..., 0].size, dtype=np.int32).reshape(values.shape[:2]))
-    return values.reshape(-1, values.shape[-1])[np.asarray(positions.transpose(TURNS[tag]))]
+    return values.reshape(-1, values.shape[-1])[np.asarray(positions.transpose(EXIF_TRANSPOSES[tag]))]

@@ -6,9 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from gatenas.data import archives, assembly, manifests, parquet, tables
 from gatenas.data.arrays import is_pixel_table, read_arrays, read_npz, read_pixel_table
@@ -19,8 +17,7 @@ from gatenas.data.images import Images, Split
 from gatenas.data.membership import EarlierSplit
 from gatenas.data.named import NAMED, read_named
 from gatenas.data.options import SAMPLE, DataOptions
-from gatenas.data.source import PixelRule, Shape, SkippedFile, Source
-from gatenas.data.twins import count_twins
+from gatenas.data.source import PixelRule, Shape, Source
 from gatenas.data.walking import files_ending, walk
 from gatenas.errors import GatenasError, suggest
 
@@ -36,24 +33,13 @@ FROM_PYTHON = "(given from Python)"
 _DEFAULTS = DataOptions()
 
 
-class Description(TypedDict):
-    """A data set as plain data. Each dict of counts is by split."""
+class HeldOut(NamedTuple):
+    """The images of some DATA that are best to score a model on."""
 
-    name: str
-    source: str | None
-    fingerprint: str
-    classes: list[str]
-    splits: dict[str, int]
-    counts: dict[str, list[int]]
-    shape: list[int]
-    imbalance: float
-    skewed: bool
-    levels: list[float] | None
-    skipped: list[SkippedFile]
-    leaked: dict[str, int]
-    conflicts: int
-    sizes: dict[str, list[int]]
-    duplicates: dict[str, int]
+    split: str
+    """`train` if DATA has no other."""
+    images: Split
+    source: str
 
 
 def load(data: Data = None, options: DataOptions = _DEFAULTS, earlier: EarlierSplit | None = None) -> Images:
@@ -71,21 +57,16 @@ def load(data: Data = None, options: DataOptions = _DEFAULTS, earlier: EarlierSp
     return assembly.for_training(source, _short_name(address), options.changed(source=address), earlier)
 
 
-def load_for_scoring(data: Data, classes: Sequence[str], shape: Shape, options: DataOptions = _DEFAULTS) -> Split:
+def load_for_scoring(data: Data, classes: Sequence[str], shape: Shape, options: DataOptions = _DEFAULTS) -> HeldOut:
     """Return DATA's own test split, else its own validation split, else all of it, for a model to score.
 
     The images are brought to `shape` (C, H, W), and the labels are matched by name to positions in `classes`.
     """
-    return most_held_out(data, classes, shape, options)[1]
-
-
-def most_held_out(data: Data, classes: Sequence[str], shape: Shape, options: DataOptions) -> tuple[str, Split, str]:
-    """Do as `load_for_scoring`. Return the split's name (`train` if DATA has no other), the split, and DATA's name."""
     if isinstance(data, Images):
         name, held_out = list(data.splits.items())[-1]
         data = {f"x_{name}": held_out.take(slice(None)), f"y_{name}": [data.classes[k] for k in held_out.labels]}
     source, address = _read(data, options.changed(size=shape[1:]), classes)
-    return *assembly.for_scoring(source, classes, shape, PixelRule.of(options)), address or "the given images"
+    return HeldOut(*assembly.for_scoring(source, classes, shape, PixelRule.of(options)), address or "the given images")
 
 
 def data_name(data: Data, options: DataOptions = _DEFAULTS) -> str:
@@ -101,30 +82,6 @@ def default_size(data: Data, options: DataOptions = _DEFAULTS) -> tuple[int, int
     """Return the size that `load` would give DATA's training images, without decoding them."""
     parts = {} if isinstance(data, Images) else _read(data, options)[0].parts
     return parts["train"].pictures.default_size() if "train" in parts else None
-
-
-def describe(images: Images) -> Description:
-    """Return what `inspect` shows of a data set, as plain data."""
-    splits = images.splits
-    return {
-        "name": images.name,
-        "source": images.options.source,
-        "fingerprint": images.fingerprint,
-        "classes": list(images.classes),
-        "splits": {name: len(split) for name, split in splits.items()},
-        "counts": {
-            name: np.bincount(split.labels, minlength=len(images.classes)).tolist() for name, split in splits.items()
-        },
-        "shape": list(images.shape),
-        "imbalance": float(images.counts.max() / images.counts.min()),
-        "skewed": images.skewed,
-        "levels": list(images.options.levels) if images.options.levels else None,
-        "skipped": images.skipped,
-        "leaked": {name: len(split) for name, split in images.leaked.items()},
-        "conflicts": len(images.conflicts),
-        "sizes": images.original_sizes,
-        "duplicates": count_twins(images.twins),
-    }
 
 
 def _read(data: Any, options: DataOptions, classes: Sequence[str] = ()) -> tuple[Source, str | None]:

@@ -46,9 +46,9 @@ def locate(names: Sequence[str], labels: Sequence[str], split: str | None, folde
     for name, found in zip(names, matches, strict=True):
         if len(found) > 1:
             (base, one), (other_base, other) = found[:2]
-            mend = f"Say which folder holds the images, as in --set data.image_folder={os.path.relpath(base, folder)}"
+            hint = f"Say which folder holds the images, as in --set data.image_folder={os.path.relpath(base, folder)}"
             raise GatenasError(
-                f"'{name}' could be {one} or {other}. {mend if base != other_base else 'Write its suffix too'}."
+                f"'{name}' could be {one} or {other}. {hint if base != other_base else 'Write its suffix too'}."
             )
     return [found[0][1] if found else path for found, path in zip(matches, written, strict=True)]
 

@@ -25,7 +25,7 @@ def listed_images(manifest: Path, options: DataOptions, root: Path, split: str |
     rows = [row._replace(split=split) if row.split is None else row for row in read_rows(manifest, options)]
     if not any(row.label for row in rows):
         raise NoLabels(f"{manifest} lists no labelled images. Add a row for each below the header.")
-    rows = [_checked(row, manifest) for row in rows]
+    rows = [_validated(row, manifest) for row in rows]
     if unlabelled := sum(not row.label for row in rows):
         say(f"Ignoring {plural(unlabelled, 'test image')} with no label in {manifest}.")
     folder = manifest.parent
@@ -41,7 +41,7 @@ def listed_images(manifest: Path, options: DataOptions, root: Path, split: str |
             paths = locate([row.path for row in own], [row.label for row in own], hint, folder, root)
             found += [row._replace(path=path) for row, path in zip(own, paths, strict=True)]
     found.sort(key=lambda row: (row.path, row.line))  # Sorting a manifest changes no split.
-    _check_together(found, manifest)
+    _check_consistency(found, manifest)
     return found
 
 
@@ -61,7 +61,7 @@ def as_parts(rows: Sequence[Row], folders: Mapping[str, Path]) -> dict[str, Part
     return parts
 
 
-def _checked(row: Row, manifest: Path) -> Row:
+def _validated(row: Row, manifest: Path) -> Row:
     where, split = f"{manifest}, line {row.line}", row.split and split_named(row.split)
     if not row.path:
         raise GatenasError(f"{where} has no path. Fill it in, or remove the row.")
@@ -73,7 +73,7 @@ def _checked(row: Row, manifest: Path) -> Row:
     return Row(row.line, row.path.replace("\\", "/"), label, split, group)
 
 
-def _check_together(rows: list[Row], manifest: Path) -> None:
+def _check_consistency(rows: list[Row], manifest: Path) -> None:
     """Refuse rows that contradict each other, and remark on those that only look as if they do."""
     by_path: dict[str, Row] = {}
     for row in rows:
@@ -90,4 +90,4 @@ def _check_together(rows: list[Row], manifest: Path) -> None:
             say(f"{spelling!r} and {label!r} in {manifest} look like one label, but count as two classes.")
     in_train = {row.group for row in rows if row.group and row.split == "train"}
     if shared := in_train & {row.group for row in rows if row.split != "train"}:
-        say(f"The split column of {manifest} puts {plural(len(shared), 'group')} on both sides, which flatters scores.")
+        say(f"{manifest} puts {plural(len(shared), 'group')} in more than one split, which inflates scores.")

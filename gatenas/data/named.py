@@ -18,11 +18,11 @@ from gatenas.progress import say
 _IDX_FILES = ", ".join(
     f"{split}-{kind}-ubyte.gz" for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
 )
-_FAILURES = (RuntimeError, OSError, EOFError, ValueError, KeyError, tarfile.TarError, http.client.HTTPException)
+_READ_ERRORS = (RuntimeError, OSError, EOFError, ValueError, KeyError, tarfile.TarError, http.client.HTTPException)
 
 
 @dataclass(frozen=True)
-class _Known:
+class _Dataset:
     class_name: str
     """Its class in `torchvision.datasets`."""
     files: str
@@ -35,18 +35,18 @@ class _Known:
 
 
 NAMED = {
-    "cifar10": _Known("CIFAR10", "cifar-10-python.tar.gz from https://www.cs.toronto.edu/~kriz/cifar.html"),
-    "cifar100": _Known("CIFAR100", "cifar-100-python.tar.gz from https://www.cs.toronto.edu/~kriz/cifar.html"),
-    "fashion-mnist": _Known(
+    "cifar10": _Dataset("CIFAR10", "cifar-10-python.tar.gz from https://www.cs.toronto.edu/~kriz/cifar.html"),
+    "cifar100": _Dataset("CIFAR100", "cifar-100-python.tar.gz from https://www.cs.toronto.edu/~kriz/cifar.html"),
+    "fashion-mnist": _Dataset(
         "FashionMNIST", f"{_IDX_FILES} from https://github.com/zalandoresearch/fashion-mnist", "FashionMNIST/raw"
     ),
-    "mnist": _Known("MNIST", f"{_IDX_FILES} from https://ossci-datasets.s3.amazonaws.com/mnist/", "MNIST/raw"),
-    "fgvc-aircraft": _Known(
+    "mnist": _Dataset("MNIST", f"{_IDX_FILES} from https://ossci-datasets.s3.amazonaws.com/mnist/", "MNIST/raw"),
+    "fgvc-aircraft": _Dataset(
         "FGVCAircraft",
         "fgvc-aircraft-2013b.tar.gz from https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/",
         photo_splits=("trainval", "test"),
     ),
-    "stanford-cars": _Known(
+    "stanford-cars": _Dataset(
         "StanfordCars",
         "cars_train/, cars_test/, devkit/ (with cars_meta.mat and cars_train_annos.mat) and "
         "cars_test_annos_withlabels.mat",
@@ -62,14 +62,14 @@ def read_named(name: str, root: Path | None) -> Source:
     known, root = NAMED[name], root or cache_root() / "datasets"
     try:
         return _read(name, root, download=False)
-    except _FAILURES as error:
+    except _READ_ERRORS as error:
         problem = f"cannot be read ({error}), and is no longer offered for download"
     if known.downloads:
         say(f"Fetching {name} into {root}.")
         try:
             with redirect_stdout(sys.stderr):  # Standard output is for results.
                 return _read(name, root, download=True)
-        except _FAILURES as error:
+        except _READ_ERRORS as error:
             problem = f"could not be fetched ({' '.join(str(error).split())})"
     raise GatenasError(
         f"{name} {problem}. Put {known.files} in {root / known.folder}, or set data.root to where you keep it."

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from gatenas.errors import GatenasError
 
 MAX_PIXELS = 200_000_000
-TURNS = {
+EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -126,7 +126,12 @@ def orientation(image: Image.Image) -> int:
         tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # A PNG's own getexif decodes the whole file.
     except Exception:  # Damaged EXIF raises many types.
         return 1
-    return int(tag) if tag and tag in TURNS else 1
+    return int(tag) if tag and tag in EXIF_TRANSPOSES else 1
+
+
+def upright(image: Image.Image, tag: int) -> Image.Image:
+    """Apply an EXIF orientation. Pillow's `exif_transpose` writes every tag again, and fails on odd ones."""
+    return image.transpose(EXIF_TRANSPOSES[tag]) if tag in EXIF_TRANSPOSES else image
 
 
 def with_end_marker(path: str | Path) -> Image.Image | None:

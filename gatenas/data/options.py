@@ -7,7 +7,8 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 from gatenas.schema import Schema
 
 SAMPLE = "sample"
-SideLength = Annotated[int, Field(ge=4, le=1024)]
+MIN_SIDE, MAX_SIDE = 4, 1024
+SideLength = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
 
 
 class DataOptions(Schema):

@@ -1,16 +1,16 @@
-"""Decoding many files on every core, in order, with few held at once."""
+"""Decoding many files on every core."""
 
-import math
 import multiprocessing
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
-from itertools import islice
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -23,47 +23,73 @@ if TYPE_CHECKING:
     from gatenas.data.options import DataOptions
 
 THREADED_BYTES = 16_000
-"""Smaller files spend their time in Python, where threads only queue for the interpreter's lock."""
+"""Smaller files spend their time in Python, where threads only queue for the GIL."""
 FILES_PER_PROCESS = 1000
-"""So many repay the start of a process, which has a lock of its own."""
-CHUNK_BYTES, CHUNK_FILES = 2**20, 128
-IDLE_SECONDS = 20
+"""So many repay the start of a process."""
+CHUNKS_PER_PROCESS, MAX_CHUNK = 16, 512
+_NEEDED_NEXT: ContextVar[Sequence[str]] = ContextVar("modules", default=())
 
 File = TypeVar("File", bound=str | Path)
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def read_many(
-    paths: Iterable[File], shape: Shape, count: int = 0, options: "DataOptions | PixelRule | None" = None
+    paths: Iterable[File], shape: Shape, options: "DataOptions | PixelRule | None" = None
 ) -> Iterator[tuple[File, Picture | Unreadable]]:
-    """Yield each file with its picture or its error. If their `count` is known to be large, processes read them."""
-    rule = PixelRule.of(options)
-    processes = min(cores(), count // FILES_PER_PROCESS)
-    if processes > 1 and not multiprocessing.current_process().daemon:  # which may not have children
-        yield from _in_processes(iter(paths), shape, rule, processes)
+    """Yield each file with its picture or its error, in order. Threads read a few ahead."""
+    rule, waiting = PixelRule.of(options), deque[Callable[[], tuple[File, Picture | Unreadable]]]()
+    with ThreadPoolExecutor(threads := cores()) as pool:
+        for path in paths:
+            read = partial(try_read, path, shape, rule)
+            waiting.append(pool.submit(read).result if _is_large(path) else read)
+            if len(waiting) > 4 * threads:
+                yield waiting.popleft()()
+        yield from (collect() for collect in waiting)
+
+
+def try_read(path: File, shape: Shape, rule: PixelRule) -> tuple[File, Picture | Unreadable]:
+    """Return a file with its picture or its error."""
+    try:
+        return path, decoding.read(path, shape, rule)
+    except Unreadable as error:
+        return path, Unreadable(path, error.reason)  # A fresh one, whose traceback holds on to no pixels.
+
+
+@contextmanager
+def importing_meanwhile(*modules: str) -> Iterator[None]:
+    """Import these modules if the block has to wait for `in_processes`. PyTorch and timm take seconds.
+
+    The waiting thread imports them, since another thread could not be interrupted.
+    """
+    token = _NEEDED_NEXT.set(modules)
+    try:
+        yield
+    finally:
+        _NEEDED_NEXT.reset(token)
+
+
+def in_processes(work: Callable[[Sequence[Item]], Result], files: Sequence[Item]) -> Iterator[list[Result]]:
+    """Run `work` on chunks of `files`, and yield the results that are new each time that some are ready.
+
+    It does nothing if the files are too few to repay the processes.
+    """
+    processes = min(cores(), len(files) // FILES_PER_PROCESS)
+    if processes < 2 or multiprocessing.current_process().daemon:  # which may not have children
         return
-    with ThreadPoolExecutor(cores()) as pool:
-        reads = (partial(_try_read, path, shape, rule) for path in paths)
-        yield from _prefetched(
-            (pool.submit(read).result if _is_large(read.args[0]) else read for read in reads), 4 * cores()
-        )
-
-
-def _in_processes(
-    paths: Iterator[File], shape: Shape, rule: PixelRule, processes: int
-) -> Iterator[tuple[File, Picture | Unreadable]]:
     import loky  # its workers, unlike the standard library's, do not run the user's script again
 
-    size = max(1, min(CHUNK_FILES, CHUNK_BYTES // math.prod(shape)))
-    with loky.ProcessPoolExecutor(
-        processes, timeout=IDLE_SECONDS, initializer=_exit_with_parent, initargs=(os.getpid(),)
-    ) as pool:
-        chunks = iter(lambda: list(islice(paths, size)), [])
-        for results in _prefetched(
-            (pool.submit(_try_read_all, chunk, shape, rule).result for chunk in chunks), 2 * processes
-        ):
-            for path, result in results:  # a format that the user added to Pillow is known to this process alone
-                yield _try_read(path, shape, rule) if isinstance(result, Unreadable) else (path, result)
+    size = min(MAX_CHUNK, 1 + len(files) // (CHUNKS_PER_PROCESS * processes))
+    pool = loky.ProcessPoolExecutor(processes, initializer=_exit_with_parent, initargs=(os.getpid(),))
+    try:
+        running = {pool.submit(work, files[start : start + size]) for start in range(0, len(files), size)}
+        for module in _NEEDED_NEXT.get():
+            import_module(module)
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            yield [future.result() for future in done]
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -78,28 +104,6 @@ def _exit_with_parent(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _prefetched(started: Iterable[Callable[[], Result]], most: int) -> Iterator[Result]:
-    """Yield the results of some work in order, with at `most` so many pieces started and not yet collected."""
-    waiting: deque[Callable[[], Result]] = deque()
-    for collect in started:
-        waiting.append(collect)
-        if len(waiting) > most:
-            yield waiting.popleft()()
-    for collect in waiting:
-        yield collect()
-
-
-def _try_read(path: File, shape: Shape, rule: PixelRule) -> tuple[File, Picture | Unreadable]:
-    try:
-        return path, decoding.read(path, shape, rule)
-    except Unreadable as error:
-        return path, Unreadable(path, error.reason)  # A fresh one, whose traceback holds on to no pixels.
-
-
-def _try_read_all(paths: list[File], shape: Shape, rule: PixelRule) -> list[tuple[File, Picture | Unreadable]]:
-    return [_try_read(path, shape, rule) for path in paths]
 
 
 def _is_large(path: str | Path) -> bool:

@@ -1,4 +1,4 @@
-"""Arrays of images in whatever layout and type they come, made channels-last bytes."""
+"""Arrays of images in whatever layout and type they come, made channels-last bytes, and their hashes."""
 
 import math
 import shutil
@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gatenas.data.source import hash64
 from gatenas.errors import GatenasError
 from gatenas.files import cache_root
 from gatenas.text import byte_size
@@ -74,13 +75,26 @@ def to_bytes(values: NDArray[Any], where: str) -> NDArray[np.uint8]:
     return result
 
 
+def is_grey(pixels: NDArray[np.uint8]) -> bool:
+    """Whether all channels of a channels-last image are equal."""
+    if pixels.shape[-1] == 1:
+        return True
+    red, green, blue = pixels[len(pixels) // 2, pixels.shape[1] // 2].tolist()  # One pixel settles most photos.
+    return red == green == blue and pixels[..., 0].tobytes() == pixels[..., 1].tobytes() == pixels[..., 2].tobytes()
+
+
+def pixel_hash(pixels: NDArray[np.uint8]) -> int:
+    """Hash one image. A grey one hashes the same with one channel or three."""
+    return hash64((pixels[..., 0] if is_grey(pixels) else pixels).tobytes())
+
+
 def allocate(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     """Return room for pixels: in memory, or if they are many, in a mapped file that goes with the array."""
     size = math.prod(shape)
     if size <= MAX_HEAP_BYTES:
         return np.empty(shape, np.uint8)
     with scratch_file() as file:
-        check_room(cache_root(), size)
+        check_disk_space(cache_root(), size)
         return np.memmap(file, np.uint8, "w+", shape=shape)
 
 
@@ -90,7 +104,7 @@ def scratch_file() -> IO[bytes]:
     return tempfile.TemporaryFile(dir=cache_root())
 
 
-def check_room(folder: Path, size: int) -> None:
+def check_disk_space(folder: Path, size: int) -> None:
     """Refuse to start writing `size` bytes of pixels that the disk cannot hold."""
     if size > (free := shutil.disk_usage(folder).free):
         raise GatenasError(

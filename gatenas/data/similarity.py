@@ -71,7 +71,7 @@ def nearest_neighbours(small: NDArray[np.uint8]) -> Neighbours:
     # Whitening makes what all images share count less. It is symmetric, since images may be turned.
     weights = ((power + power.T) / 2 + NOISE**2).ravel() ** -0.5
     textured = np.flatnonzero(np.einsum("nf,nf->n", spectra, spectra) > (FREQUENCIES * NOISE) ** 2)
-    vectors, other = _unit(spectra * weights), np.zeros((len(small), PROBES * BLOCKS), np.int64)
+    vectors, other = _normalised(spectra * weights), np.zeros((len(small), PROBES * BLOCKS), np.int64)
     distance = np.full(other.shape, np.inf, np.float32)
     if len(textured) > 1:
         found, distance[textured] = _search(vectors[textured])
@@ -81,13 +81,13 @@ def nearest_neighbours(small: NDArray[np.uint8]) -> Neighbours:
     promising = np.flatnonzero((nearest > ALIGNED) & (nearest < PROMISING * np.minimum(distance, 1).mean(axis=1)))
     warps = np.concatenate([_basis(*warp) * weights for warp in WARPS], axis=1)
     for chunk in _chunks(promising, warps.shape[1]):
-        warped = _unit((small[chunk].astype(np.float32) @ warps).reshape(len(chunk), len(WARPS), -1))
+        warped = _normalised((small[chunk].astype(np.float32) @ warps).reshape(len(chunk), len(WARPS), -1))
         partners = _orientations(vectors[other[chunk, best[chunk]]])
         distance[chunk, best[chunk]] = 1 - (warped @ partners.transpose(0, 2, 1)).max(axis=(1, 2))
     return Neighbours(vectors, other, distance)
 
 
-def unexplained(vectors: Floats, images: Indices, others: Indices, usable: NDArray[np.bool_]) -> Floats:
+def residual_variance(vectors: Floats, images: Indices, others: Indices, usable: NDArray[np.bool_]) -> Floats:
     """Return 1 - R² of each image's ridge regression on the `REGRESSORS` most like it, of its row of `others`.
 
     Each `usable` one of those is a candidate in all 8 orientations.
@@ -100,7 +100,7 @@ def unexplained(vectors: Floats, images: Indices, others: Indices, usable: NDArr
         candidates = vectors[listed] * distinct[..., None]
         # Turning the image one way matches it with a candidate turned the other way.
         likeness = candidates @ (vectors[images[chunk]] @ _symmetries().transpose(0, 2, 1)).transpose(1, 2, 0)
-        slot, orientation = np.divmod(_largest(np.abs(likeness).reshape(len(chunk), -1), REGRESSORS), 8)
+        slot, orientation = np.divmod(_top_k(np.abs(likeness).reshape(len(chunk), -1), REGRESSORS), 8)
         rows = np.arange(len(chunk))[:, None]
         chosen, products = candidates[rows, slot], likeness[rows, slot, orientation][..., None]
         for number, symmetry in enumerate(_symmetries()):
@@ -127,7 +127,7 @@ def _search(vectors: Floats) -> tuple[Indices, Floats]:
     shuffled = np.random.RandomState(0).permutation(len(vectors))
     centres = vectors[shuffled[: math.ceil(math.sqrt(len(vectors)) / 2)]]
     inverses = (centres @ _symmetries().transpose(0, 2, 1)).reshape(-1, vectors.shape[1]).T
-    matches = np.concatenate([_largest(chunk @ inverses, PROBES) for chunk in _chunks(vectors, inverses.shape[1])])
+    matches = np.concatenate([_top_k(chunk @ inverses, PROBES) for chunk in _chunks(vectors, inverses.shape[1])])
     orientation, cell = np.divmod(matches[shuffled].ravel(), len(centres))
     other = np.zeros((len(vectors), PROBES, BLOCKS), np.int64)
     distance = np.full(other.shape, np.inf, np.float32)
@@ -137,18 +137,18 @@ def _search(vectors: Floats) -> tuple[Indices, Floats]:
         oriented = vectors[images]
         for number, symmetry in enumerate(_symmetries()):
             oriented[orientation[entries] == number] @= symmetry
-        for part in _halved(oriented, np.arange(len(images))):
+        for part in _bisect(oriented, np.arange(len(images))):
             found = _nearest_in_blocks(oriented[part], images[part])
             other[images[part], probe[part]], distance[images[part], probe[part]] = found
     return other.reshape(len(vectors), -1), distance.reshape(len(vectors), -1)
 
 
-def _halved(vectors: Floats, members: Indices) -> list[Indices]:
+def _bisect(vectors: Floats, members: Indices) -> list[Indices]:
     """Cut a cell at the median along a line between two of its images, until no part is over `MAX_CELL`."""
     if len(members) <= MAX_CELL:
         return [members]
     order = np.argsort(vectors[members] @ (vectors[members[0]] - vectors[members[-1]]), kind="stable")
-    return [part for half in np.array_split(members[order], 2) for part in _halved(vectors, np.sort(half))]
+    return [part for half in np.array_split(members[order], 2) for part in _bisect(vectors, np.sort(half))]
 
 
 def _nearest_in_blocks(vectors: Floats, images: Indices) -> tuple[Indices, Floats]:
@@ -165,7 +165,7 @@ def _nearest_in_blocks(vectors: Floats, images: Indices) -> tuple[Indices, Float
     return images[nearest.clip(max=count - 1)], 1 - np.take_along_axis(similarity, nearest, axis=1)
 
 
-def _largest(scores: Floats, count: int) -> Indices:
+def _top_k(scores: Floats, count: int) -> Indices:
     """Return the columns of each row's `count` largest scores, which are overwritten. A few passes beat a sort."""
     columns = np.empty((len(scores), count), np.int64)
     for rank in range(count):
@@ -207,7 +207,7 @@ def _area_means(length: int) -> Floats:
     return (np.diff(covered, axis=0) * SIDE / length).astype(np.float32)
 
 
-def _unit(vectors: Floats) -> Floats:
+def _normalised(vectors: Floats) -> Floats:
     vectors /= np.sqrt(np.einsum("...f,...f->...", vectors, vectors) + 1e-12)[..., None]
     return vectors
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gatenas.data.options import MAX_SIDE, MIN_SIDE
 from gatenas.data.source import Size
 
-MIN_SIDE, MAX_SIDE = 4, 1024
 MAX_AREA = 224 * 224
 MAX_ARRAY_SIDE = 256
 """Arrays were sized by their owner, so they stay as they are up to here."""

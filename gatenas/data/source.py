@@ -107,7 +107,7 @@ def split_mentioned(name: str) -> str | None:
     return mentioned.pop() if len(mentioned) == 1 else None
 
 
-def in_order(names: Iterable[str]) -> list[str]:
+def sorted_names(names: Iterable[str]) -> list[str]:
     """Return the distinct names sorted, whole numbers by value."""
     return sorted(set(names), key=lambda name: (0, len(name), name) if name.isdecimal() else (1, 0, name))
 
@@ -115,16 +115,3 @@ def in_order(names: Iterable[str]) -> list[str]:
 def hash64(content: bytes) -> int:
     """Return a hash that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
-
-
-def is_grey(pixels: NDArray[np.uint8]) -> bool:
-    """Whether all channels of a channels-last image are equal."""
-    if pixels.shape[-1] == 1:
-        return True
-    red, green, blue = pixels[len(pixels) // 2, pixels.shape[1] // 2].tolist()  # One pixel settles most photos.
-    return red == green == blue and pixels[..., 0].tobytes() == pixels[..., 1].tobytes() == pixels[..., 2].tobytes()
-
-
-def pixel_hash(pixels: NDArray[np.uint8]) -> int:
-    """Hash one image. A grey one hashes the same with one channel or three."""
-    return hash64((pixels[..., 0] if is_grey(pixels) else pixels).tobytes())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gatenas.data.copies import connect
+from gatenas.data.copies import merge_sets
 from gatenas.data.membership import Side, Sides
 from gatenas.data.options import DataOptions
 from gatenas.errors import GatenasError
@@ -29,7 +29,7 @@ def with_groups(families: NDArray[np.int64], groups: Sequence[str]) -> NDArray[n
     """Merge the families that share a group. Each image names its family by the lowest position in it."""
     first: dict[str, int] = {}
     partners = [first.setdefault(group, image) if group else image for image, group in enumerate(groups)]
-    return connect(families, np.arange(len(groups)), np.array(partners, np.int64))
+    return merge_sets(families, np.arange(len(groups)), np.array(partners, np.int64))
 
 
 def make_splits(

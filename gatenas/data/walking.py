@@ -10,7 +10,7 @@ from PIL import Image
 from gatenas.data.opening import formats
 from gatenas.errors import GatenasError
 
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _OTHER_SUFFIXES = {".mpo", ".heic", ".heif", ".avif", ".jxl", ".dcm"}
 """Pictures that Pillow may not read. They are listed so as to be reported, rather than passed over as clutter."""
 
@@ -50,7 +50,11 @@ def names_a_picture(name: str) -> bool:
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER]
+            kept = [
+                entry
+                for entry in entries
+                if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FOLDERS
+            ]
     except OSError as error:
         raise GatenasError(f"{folder} cannot be listed: {error.strerror}.") from None
     return sorted(kept, key=lambda entry: entry.name)

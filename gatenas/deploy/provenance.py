@@ -12,7 +12,7 @@ from gatenas.data import membership
 from gatenas.data.copies import find_copies
 from gatenas.data.decoding import resize_rule
 from gatenas.data.images import Images, Split
-from gatenas.data.loading import Data, load, most_held_out
+from gatenas.data.loading import Data, load, load_for_scoring
 from gatenas.data.membership import EarlierSplit, Side
 from gatenas.data.options import DataOptions, StoredSplit
 from gatenas.deploy.card import Card, Preprocessing
@@ -122,7 +122,7 @@ def images_to_score(card: Card, data: Data = None) -> Scored:
         own = own_images(card)
         held_out: Literal["val", "test"] = "test" if own.test else "val"
         return Scored(own.splits[held_out], held_out, "model", card.data.source or own.name, own.leaked.get(held_out))
-    name, images, source = most_held_out(data, card.classes, card.shape, card.data)
+    name, images, source = load_for_scoring(data, card.classes, card.shape, card.data)
     split: Literal["val", "test", "all"] = "all" if name == "train" else "val" if name == "val" else "test"
     if (not card.split and split != "all") or not (stored := stored_split(card, data)):
         if split == "all" and source == card.data.source:

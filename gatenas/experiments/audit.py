@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from gatenas.config import Config
-from gatenas.data.copies import connect, find_copies
+from gatenas.data.copies import find_copies, merge_sets
 from gatenas.data.images import Images, Split
-from gatenas.data.loading import SAMPLE
+from gatenas.data.options import SAMPLE
 from gatenas.data.source import SkippedFile
 from gatenas.errors import GatenasError
 from gatenas.experiments.patches import patch_features
@@ -23,16 +23,16 @@ from gatenas.space.pretrained import origin, weights_file
 from gatenas.space.spec import Architecture
 from gatenas.space.taps import head_columns, stage_count
 
-MOST_SCORES = 100_000_000
+MAX_SCORES = 100_000_000
 """Images times classes."""
-FEWEST_IN_CLASS = 5
+MIN_PER_CLASS = 5
 """With fewer distinct pictures, leaving one out says nothing about its label."""
-FEWEST_PICTURES = 30
+MIN_PICTURES = 30
 """With fewer, nothing can be called unusual."""
 LIKELY_WRONG = 0.5
-UNUSUAL = 4.0
+OUTLIER_Z = 4.0
 """Standard deviations."""
-FURTHEST = 8
+ALWAYS_LISTED = 8
 """So many pictures of the oddest content are listed in any case: in varied photos, a stray one lies at the edge."""
 EARLY_STAGES = 3
 
@@ -105,18 +105,18 @@ def audit(images: Images, config: Config, device: torch.device) -> Findings:
         for name, split, _ in parts
         for position, label in enumerate(split.labels)
     ]
-    if len(rows) * len(classes) > MOST_SCORES:
+    if len(rows) * len(classes) > MAX_SCORES:
         raise GatenasError(
-            f"An audit takes up to {MOST_SCORES:,} images times classes, and this is {len(rows):,} times "
+            f"An audit takes up to {MAX_SCORES:,} images times classes, and this is {len(rows):,} times "
             f"{len(classes):,}. Audit a part of the classes at a time."
         )
     spec, splits = _trunk(images, config, len(rows), device), [part.split for part in parts]
     features = _trunk_features(spec, images, device) if spec else patch_features(splits, device)
-    pictures, families = _relatives(images)
+    pictures, families = _copy_groups(images)
 
     show(Status("Checking labels", 0.0))
     labels = torch.as_tensor(np.concatenate([split.labels for split in splits]))
-    checked = torch.stack([labels, families], 1).unique(dim=0)[:, 0].bincount() >= FEWEST_IN_CLASS
+    checked = torch.stack([labels, families], 1).unique(dim=0)[:, 0].bincount() >= MIN_PER_CLASS
     checked &= checked.sum() > 1
     looks_like, wrong, judged = labels.clone(), torch.zeros(len(rows)), checked[labels]
     if judged.any():
@@ -130,7 +130,7 @@ def audit(images: Images, config: Config, device: torch.device) -> Findings:
 
     show(Status("Looking for outliers", 0.0))
     early = head_columns(spec.changed(stages=min(EARLY_STAGES, stage_count(spec)))).stop if spec else 0
-    enough = len(pictures.unique()) >= FEWEST_PICTURES
+    enough = len(pictures.unique()) >= MIN_PICTURES
     outliers = _outliers(rows, outlier_scores(splits, features, early, pictures)) if enough else []
 
     copies = [[Copy(path=twin.path, split=twin.split, label=twin.label) for twin in twins] for twins in images.twins]
@@ -166,7 +166,7 @@ def _trunk(images: Images, config: Config, count: int, device: torch.device) -> 
     except GatenasError:
         if keys.keys() - {"image_size"}:
             raise
-        say("The pretrained weights could not be downloaded, so labels are checked with a weaker model.")
+        say("Checking labels with a weaker model, since the pretrained weights could not be downloaded.")
         return None
     return spec
 
@@ -183,25 +183,25 @@ def _trunk_features(spec: Architecture, images: Images, device: torch.device) ->
     return torch.cat(features)
 
 
-def _relatives(images: Images) -> tuple[Tensor, Tensor]:
+def _copy_groups(images: Images) -> tuple[Tensor, Tensor]:
     """Return for each image the number that it shares with its copies, and one that it shares with its group too."""
     places = [(name, row) for name, split, _ in _parts(images) for row in split.rows.tolist()]
     position = {place: k for k, place in enumerate(places)}
     pairs = [[position[one.split, one.row] for one in (twins[0], twin)] for twins in images.twins for twin in twins]
-    pictures = connect(np.arange(len(places)), *np.array(pairs, np.int64).reshape(-1, 2).T)
+    pictures = merge_sets(np.arange(len(places)), *np.array(pairs, np.int64).reshape(-1, 2).T)
     _, first, back = np.unique(images.families, return_index=True, return_inverse=True)
-    families = connect(pictures, np.arange(len(back)), first[back])
+    families = merge_sets(pictures, np.arange(len(back)), first[back])
     # `images.families` covers only training images, and held-out near copies would vouch for each other too.
     likely = find_copies([part.split for part in _parts(images)]).likely
-    return torch.as_tensor(pictures), torch.as_tensor(connect(families, np.arange(len(likely)), likely))
+    return torch.as_tensor(pictures), torch.as_tensor(merge_sets(families, np.arange(len(likely)), likely))
 
 
 def _outliers(rows: list[Copy], scores: dict[str, Tensor]) -> list[Outlier]:
     highest, reasons = torch.stack(list(scores.values())).max(0)
-    content, found = scores[CONTENT].masked_fill(highest >= UNUSUAL, 0), []
-    for k, score in _worst_first(highest, highest >= UNUSUAL):
+    content, found = scores[CONTENT].masked_fill(highest >= OUTLIER_Z, 0), []
+    for k, score in _worst_first(highest, highest >= OUTLIER_Z):
         found.append(Outlier(**rows[k], reason=list(scores)[reasons[k]], score=score, likely=True))
-    for k, score in _worst_first(content, content > 0)[:FURTHEST]:
+    for k, score in _worst_first(content, content > 0)[:ALWAYS_LISTED]:
         found.append(Outlier(**rows[k], reason=CONTENT, score=score, likely=False))
     return found
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from gatenas.config import Config
+from gatenas.data.description import describe
 from gatenas.data.images import Images
-from gatenas.data.loading import describe
 from gatenas.errors import GatenasError
 from gatenas.experiments.design import Design, Point, resized
 from gatenas.files import csv_text, write, write_json

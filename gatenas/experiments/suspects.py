@@ -12,9 +12,9 @@ from gatenas.trainers.probe import fit_probe
 
 NOISE_RATES = torch.logspace(-3, -0.5, 21)
 """The shares of randomly drawn labels that are considered, from 0.1% to about a third."""
-SHARPNESSES = torch.cat([torch.zeros(1), torch.logspace(-1, 0.7, 24)])
+INVERSE_TEMPERATURES = torch.cat([torch.zeros(1), torch.logspace(-1, 0.7, 24)])
 CONTENT = "odd content"
-LEAST_SPREAD = 0.1
+MIN_SPREAD = 0.1
 """Measures are logarithms. Among nearly identical images, a difference of a few percent must not count as large."""
 
 
@@ -28,10 +28,10 @@ def label_scores(features: Tensor, labels: Tensor, classes: int, families: Tenso
     logits = fit_probe(features, labels, classes, families, balanced=True).held_out
     prior = labels.bincount(minlength=classes) / len(labels)
     own = torch.stack(
-        [(-F.cross_entropy(s * logits + prior.log(), labels, reduction="none")).exp() for s in SHARPNESSES]
+        [(-F.cross_entropy(s * logits + prior.log(), labels, reduction="none")).exp() for s in INVERSE_TEMPERATURES]
     )
     likelihoods = torch.stack([((1 - rate) * own + rate * prior[labels]).log().sum(1) for rate in NOISE_RATES])
-    row, column = divmod(int(likelihoods.argmax()), len(SHARPNESSES))
+    row, column = divmod(int(likelihoods.argmax()), len(INVERSE_TEMPERATURES))
     p, drawn = own[column], NOISE_RATES[row] * prior[labels]
     wrong = drawn * (1 - p) / ((1 - NOISE_RATES[row]) * p + drawn)
     return logits.argmax(1), wrong
@@ -75,4 +75,4 @@ def _log_distance(features: Tensor) -> Tensor:
 def _standardised(values: Tensor) -> Tensor:
     """Scale by the distance from the median to the 90th percentile, which is 1.28 deviations of a normal variable."""
     median, high = values.quantile(torch.tensor([0.5, 0.9]))
-    return (values - median) / max(float(high - median) / 1.28, LEAST_SPREAD)
+    return (values - median) / max(float(high - median) / 1.28, MIN_SPREAD)

@@ -8,7 +8,7 @@ from typing import cast
 
 from torch import nn
 
-from gatenas.data import loading
+from gatenas.data import description
 from gatenas.data.images import Images
 from gatenas.deploy.card import CARD, Card, model_folder
 from gatenas.deploy.model import Model, load
@@ -48,9 +48,9 @@ class Subject:
         return str(name or "accuracy").replace("_", " ")
 
     @property
-    def data(self) -> loading.Description | None:
+    def data(self) -> description.Description | None:
         """The data set's description."""
-        return self.summary["data"] if self.summary else loading.describe(self.images) if self.images else None
+        return self.summary["data"] if self.summary else description.describe(self.images) if self.images else None
 
     @property
     def figures(self) -> ModelMetrics:

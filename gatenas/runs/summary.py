@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 from gatenas.records import CurvePoint, CutRecord, LatencySource, MarginRecord, ModelSummary, Removed, Settings
 
 if TYPE_CHECKING:
-    from gatenas.data.loading import Description
+    from gatenas.data.description import Description
     from gatenas.space.recipe import Metric
 
 

@@ -11,8 +11,9 @@ from typing import Any, cast
 
 from gatenas.accel.device import gpu_count, pick_device
 from gatenas.config import Config, SearchOptions
+from gatenas.data.description import describe
 from gatenas.data.images import Images
-from gatenas.data.loading import FROM_PYTHON, describe
+from gatenas.data.loading import FROM_PYTHON
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.latency_command import LatencyCommand
 from gatenas.errors import GatenasError

@@ -2,7 +2,7 @@
 
 from gatenas.config import Config
 from gatenas.data.images import Images
-from gatenas.data.loading import SAMPLE
+from gatenas.data.options import SAMPLE
 from gatenas.errors import GatenasError
 from gatenas.progress import say
 from gatenas.records import Settings

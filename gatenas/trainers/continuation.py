@@ -2,13 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from typing import cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gatenas.accel.device import seeded
 from gatenas.accel.fast import accelerated
 from gatenas.data.images import Images
 from gatenas.deploy.card import Card
@@ -18,41 +20,80 @@ from gatenas.deploy.model import Model, pack
 from gatenas.deploy.predict import probabilities
 from gatenas.errors import GatenasError
 from gatenas.progress import say
-from gatenas.space.network import Network
+from gatenas.records import ClassScore, ContinuedRecord, MarginRecord
+from gatenas.space.network import Network, build
 from gatenas.space.recipe import Recipe
-from gatenas.stats import Margin, margin, metric_of
+from gatenas.stats import margin, metric_of
+from gatenas.trainers.defaults import augmented
 from gatenas.trainers.job import Job, whole_job
 
 HEADS = "heads"
 """The `Job.parent` under which the fitted heads are stored. They stay out of the job's key, since their last bits
 vary with the machine."""
-EPOCH_SHARE = 0.2
-"""Of the first training's epochs, and at least one. With a quarter more images, that takes a quarter of its time."""
+EPOCH_SHARE = 0.15
+"""Of the first training's epochs, and at least one. With more images and scoring, that is a quarter of its time."""
+MAX_REWIND, REWIND_PER_NEW_SHARE = 0.5, 2.5
+"""How far a trunk goes back to its pretrained weights: halfway once a fifth of the images are of new classes."""
+MIN_COSINE = 0.5
+"""Weights that were fine-tuned from others stay near 1, and those of separate trainings are near 0."""
 FIT_IMAGES_PER_CLASS = 60
 FIT_PENALTY = 0.1
 """On the squared weights of a new class, over standardised features."""
 
 
+def _first_recipe(card: Card) -> Recipe:
+    continued = card.history.get("continued")
+    return Recipe.parse(continued["first_recipe"]) if continued and "first_recipe" in continued else card.recipe
+
+
 def recipe_for(card: Card, given: Recipe) -> Recipe:
-    """Return the model's recipe, shortened, with the keys that the user has `given`."""
-    epochs = card.history.get("continued", {}).get("first_epochs", card.recipe.epochs)
+    """Return the recipe of the model's first training, shortened, with the keys that the user has `given`."""
+    first = _first_recipe(card)
+    epochs = given.epochs or (first.epochs and max(1, round(first.epochs * EPOCH_SHARE, 3)))
     # A short run anneals whatever the model's schedule was, at full image size, and prunes nothing more.
-    brief = {"epochs": epochs and max(1, round(epochs * EPOCH_SHARE, 3)), "schedule": "linear", "progressive": False}
-    return card.recipe.changed(**brief | {"sparsity": 0.0, "keep": None, "metric": None} | given.given())
+    brief = first.changed(epochs=epochs, schedule="linear", progressive=False, sparsity=0.0, keep=None, metric=None)
+    if card.architecture.fine_tuned and epochs:  # without crops, frozen stages run once for each image
+        pays = augmented(Recipe(epochs=epochs), card.architecture, flip=True, crop=True)
+        brief = brief.changed(flip=first.flip and pays.flip, crop="none" if pays.crop == "none" else first.crop)
+    return brief.changed(**given.given())
 
 
-def continuing_job(previous: Model, classes: Sequence[str], recipe: Recipe, seed: int) -> Job:
+def continuing_job(previous: Model, images: Images, recipe: Recipe, seed: int) -> Job:
     """Return the job that goes on from `previous`. If it has a `parent`, store `fit_new_classes` under that key."""
-    network = _with_classes(previous, classes)
+    network = with_classes(previous, images.classes)
+    added = np.isin(images.classes, previous.card.classes, invert=True)
+    if added.any() and network.spec.fine_tuned and not network.spec.layout:
+        _rewind(network, min(MAX_REWIND, REWIND_PER_NEW_SHARE * float(added[images.train.labels].mean())))
     job = whole_job(network.spec, recipe, seed, network.user_modules)
-    return replace(job, start=network, parent=HEADS if set(classes) - set(previous.card.classes) else None)
+    return replace(job, start=network, parent=HEADS if added.any() else None)
+
+
+@torch.no_grad()
+def _rewind(network: Network, share: float) -> None:
+    """Interpolate the trunks towards their pretrained weights, as WiSE-FT does (Wortsman et al., 2022).
+
+    Fine-tuning wears away the features that the old classes did not need, and a new class may need them.
+    """
+    try:
+        with seeded(0):
+            pretrained = build(network.spec, network.shape, 2, weights=True)
+    except GatenasError as error:
+        say(f"The new classes may score lower, since the trunk's pretrained weights are missing. {error}")
+        return
+    ours, theirs = (nn.ModuleList(one.pretrained_layers()).state_dict().values() for one in (network, pretrained))
+    filters = (torch.cat([tensor.flatten() for tensor in tensors if tensor.ndim > 1]) for tensors in (ours, theirs))
+    if F.cosine_similarity(*filters, dim=0) < MIN_COSINE:  # the weights file has been replaced by another
+        return
+    for tuned, original in zip(ours, theirs, strict=True):
+        if tuned.is_floating_point():
+            tuned += share * (original - tuned)
 
 
 def _heads(network: Network) -> dict[str, nn.Linear]:
     return {f"branches.{k}.head": branch.head for k, branch in enumerate(network.branches)}  # type: ignore[misc]
 
 
-def _with_classes(previous: Model, classes: Sequence[str]) -> Network:
+def with_classes(previous: Model, classes: Sequence[str]) -> Network:
     """Return a copy of the network with an output for each class: its own if the name is known, else zeros."""
     network, known = copy.deepcopy(previous.network), previous.card.classes
     if tuple(classes) == known:
@@ -121,51 +162,25 @@ def _fit_rows(head: nn.Linear, rows: Tensor, features: Tensor, labels: Tensor) -
         head.weight[rows], head.bias[rows] = weight / std, bias - (weight / std) @ mean
 
 
-@dataclass(frozen=True)
-class ClassScore:
-    """The share of one class's images that each model labels correctly."""
-
-    name: str
-    images: int
-    before: float | None
-    """None for a class that is new, or has no images."""
-    after: float | None
-
-
-@dataclass(frozen=True)
-class Continued:
-    """`history["continued"]`: a model against the one that it went on from, on images that neither trained on."""
-
-    model: str | None
-    """The earlier model's folder."""
-    first_epochs: float | None
-    """Those of the training that the line of models began with."""
-    added: list[str]
-    removed: list[str]
-    split: str
-    classes: list[ClassScore]
-    before: float | None
-    after: float | None
-    margin: Margin | None
-    """These three are in the new model's metric, with images and answers limited to the classes that both know."""
-
-
 def with_lineage(model: Model, previous: Model, images: Images, device: str | None) -> Model:
     """Return the model with what its card inherits from `previous`, and with their comparison in its history."""
-    old, history = previous.card, model.card.history
+    old, history = previous.card, model.card.history.copy()
     card = model.card.changed(pretrained=old.pretrained or model.card.pretrained, limits=old.limits)
     if old.architecture.user_defined:  # it is opened with the list that `gate` was first given, which these number
-        card, history = card.changed(origins=old.origins), old.history | {"seconds": history["seconds"]}
+        card, history = card.changed(origins=old.origins), old.history.copy()
+        history["seconds"] = model.card.history["seconds"]
     if old.limits and len(card.classes) > len(old.classes):
         for limit, usage in old.limits.usage(CostMeter(old.limits).estimate(model.network)).items():
             if usage > 1:
                 flag = f"--{limit.replace('_', '-')} {getattr(old.limits, limit)}"
-                say(f"The new classes put the model {usage - 1:.2%} over {flag}. To cut it: gatenas prune.")
-    history = history | {"continued": asdict(_compare(model, previous, images, device))}
+                say(
+                    f"The new classes put the model {usage - 1:.2%} over {flag}. To meet it: gatenas prune MODEL {flag}"
+                )
+    history["continued"] = _compare(model, previous, images, device)
     return replace(model, card=card.changed(history=history))
 
 
-def _compare(model: Model, previous: Model, images: Images, device: str | None) -> Continued:
+def _compare(model: Model, previous: Model, images: Images, device: str | None) -> ContinuedRecord:
     old, split = previous.card, images.test or images.val
     label_of = {name: label for label, name in enumerate(images.classes)}
     # Each output's label in the new data. A removed class has -1, which is never right.
@@ -179,7 +194,12 @@ def _compare(model: Model, previous: Model, images: Images, device: str | None) 
 
     counts = np.bincount(split.labels, minlength=len(label_of))
     classes = [
-        ClassScore(name, int(counts[k]), recall(before, k) if name in old.classes else None, recall(after, k))
+        ClassScore(
+            name=name,
+            images=int(counts[k]),
+            before=recall(before, k) if name in old.classes else None,
+            after=recall(after, k),
+        )
         for name, k in label_of.items()
     ]
     known, metric = np.isin(split.labels, outputs[0]), model.card.recipe.metric or "accuracy"
@@ -188,14 +208,14 @@ def _compare(model: Model, previous: Model, images: Images, device: str | None) 
         labels[np.where(np.isin(labels, shared), found[known], -1).argmax(1)]
         for labels, found in zip(outputs, answers, strict=True)
     )
-    return Continued(
+    return ContinuedRecord(
         model=str(previous.path) if previous.path else None,
-        first_epochs=old.history.get("continued", {}).get("first_epochs", old.recipe.epochs),
+        first_recipe=_first_recipe(old).to_dict(),
         added=[name for name in images.classes if name not in old.classes],
         removed=[name for name in old.classes if name not in label_of],
         split="test" if images.test else "validation",
         classes=classes,
         before=metric_of(then, truth, metric) if len(truth) else None,
         after=metric_of(now, truth, metric) if len(truth) else None,
-        margin=margin([now], [then], truth, metric) if len(truth) else None,
+        margin=cast(MarginRecord, asdict(margin([now], [then], truth, metric))) if len(truth) else None,
     )

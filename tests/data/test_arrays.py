@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from gatenas.data import pixels as pixels_module
-from gatenas.data.loading import SAMPLE_FILE, describe, load, load_for_scoring
+from gatenas.data.description import describe
+from gatenas.data.loading import SAMPLE_FILE, load, load_for_scoring
 from gatenas.data.options import DataOptions
 from gatenas.errors import GatenasError
 
@@ -153,12 +154,12 @@ def test_python_inputs_read_as_the_npz_does(npz):
     assert load(expected) is expected
     dataset.classes = ["x", "y", "z"]
     assert load(Subset(dataset, range(12))).classes == ("x", "y", "z")
-    assert load_for_scoring(dataset, ["z", "y", "x"], (1, 4, 4)).labels.tolist() == (2 - Y).tolist()
+    assert load_for_scoring(dataset, ["z", "y", "x"], (1, 4, 4)).images.labels.tolist() == (2 - Y).tolist()
 
 
 def test_loaded_images_score_on_their_test_split():
     images = load((X, Y))
-    split = load_for_scoring(images, images.classes, images.shape)
+    split = load_for_scoring(images, images.classes, images.shape).images
     assert np.array_equal(split.take(slice(None)), images.test.take(slice(None)))
     assert np.array_equal(split.labels, images.test.labels)
 

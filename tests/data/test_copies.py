@@ -9,7 +9,8 @@ from PIL import Image, ImageOps
 
 import gatenas
 from gatenas.data import cache, copies
-from gatenas.data.loading import SAMPLE_FILE, describe, load
+from gatenas.data.description import describe
+from gatenas.data.loading import SAMPLE_FILE, load
 from gatenas.data.options import DataOptions
 
 BILINEAR = Image.Resampling.BILINEAR
@@ -69,7 +70,7 @@ def test_held_out_copies_of_training_images_are_named_and_left_out(change, said)
         [f"x_train[{k}]", f"x_val[{k}]"] for k in range(6)
     ]
     assert describe(images)["duplicates"]["val_in_train"] == 6
-    assert "copies of 6 validation images, such as x_val[0]" in said()
+    assert "6 validation images with a copy in training, such as x_val[0]" in said()
 
 
 def test_frames_of_a_video_stay_together():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from gatenas.data.decoding import conform, decode, measure
+from gatenas.data.decoding import conform, measure, read
 from gatenas.data.sizing import size_for_array, size_for_photos
 from gatenas.errors import GatenasError
 
@@ -31,7 +31,7 @@ def test_exif_orientation_is_applied(tmp_path, suffix):
     upright[:32] = 255
     path = saved(Image.fromarray(np.rot90(upright)), tmp_path / f"a.{suffix}", exif=on_its_side())
     assert measure(path) == (64, 32)
-    assert np.abs(decode(path, (3, 64, 32)).astype(int) - upright).max() < 16
+    assert np.abs(read(path, (3, 64, 32))[0].astype(int) - upright).max() < 16
 
 
 @pytest.mark.parametrize(
@@ -51,25 +51,25 @@ def test_exif_orientation_is_applied(tmp_path, suffix):
 )
 def test_every_mode_gives_what_a_viewer_shows(tmp_path, mode, colour, suffix, shown):
     path = saved(Image.new(mode, (9, 9), colour), tmp_path / f"a.{suffix}")
-    assert (decode(path, (3, 4, 4)) == shown).all()
+    assert (read(path, (3, 4, 4))[0] == shown).all()
 
 
 @pytest.mark.parametrize("suffix", ["png", "gif"])
 def test_a_transparent_palette_entry_is_white(tmp_path, suffix):
     path = saved(Image.new("P", (4, 4), (0, 0, 0)), tmp_path / f"a.{suffix}", transparency=0)
-    assert (decode(path, (3, 4, 4)) == 255).all()
+    assert (read(path, (3, 4, 4))[0] == 255).all()
 
 
 @pytest.mark.parametrize(("suffix", "dtype"), [("png", "<u2"), ("tif", "<u2"), ("tif", ">u2"), ("pgm", "<u2")])
 def test_sixteen_bit_ramps_keep_all_levels(tmp_path, suffix, dtype):
     ramp = np.arange(256).reshape(16, 16)
     path = saved(Image.fromarray((ramp * 257).astype(dtype)), tmp_path / f"a.{suffix}")
-    assert (decode(path, (1, 16, 16))[..., 0] == ramp).all()
+    assert (read(path, (1, 16, 16))[0][..., 0] == ramp).all()
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 20), (20, 3000), (31, 47)])
 def test_any_size_fills_the_frame(tmp_path, size):
-    pixels = decode(saved(Image.new("RGB", size, RED), tmp_path / "a.png"), (3, 12, 16))
+    pixels = read(saved(Image.new("RGB", size, RED), tmp_path / "a.png"), (3, 12, 16))[0]
     assert pixels.shape == (12, 16, 3)
     assert (pixels == RED).all()
 
@@ -77,7 +77,7 @@ def test_any_size_fills_the_frame(tmp_path, size):
 def test_a_mark_at_the_edge_of_a_wide_image_survives(tmp_path):
     image = Image.new("L", (1200, 200))
     image.paste(255, (1180, 90, 1200, 110))
-    pixels = decode(saved(image, tmp_path / "a.png"), (1, *size_for_photos([(200, 1200)])))
+    pixels = read(saved(image, tmp_path / "a.png"), (1, *size_for_photos([(200, 1200)])))[0]
     assert pixels[:, -1].max() == 255
 
 
@@ -85,7 +85,7 @@ def test_a_big_jpeg_decodes_at_reduced_size(tmp_path, monkeypatch):
     path = saved(Image.new("L", (6000, 4000), 90), tmp_path / "a.jpg")
     resized, resize = [], Image.Image.resize
     monkeypatch.setattr(Image.Image, "resize", lambda image, *rest: resized.append(image.size) or resize(image, *rest))
-    assert (decode(path, (3, 176, 272)) == 90).all()
+    assert (read(path, (3, 176, 272))[0] == 90).all()
     assert resized == [(750, 500)]
 
 
@@ -101,7 +101,7 @@ def test_over_200_megapixels_is_refused_without_decoding(tmp_path, monkeypatch):
     monkeypatch.delattr(ImageFile.ImageFile, "load")
     assert measure(claiming(20_000, 10_000)) == (10_000, 20_000)
     with pytest.raises(GatenasError, match=r"vast\.png.*200 megapixels"):
-        decode(claiming(20_000, 10_001), (3, 8, 8))
+        read(claiming(20_000, 10_001), (3, 8, 8))[0]
 
 
 @pytest.mark.parametrize(("size", "exif"), [((90, 60), b""), ((1000, 700), b""), ((1000, 700), on_its_side())])
@@ -112,13 +112,13 @@ def test_the_documented_lines_give_the_same_pixels(tmp_path, size, exif, mode, c
     photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)).resize(size)
     names = {"path": saved(photo, tmp_path / "a.jpg", exif=exif), "height": 48, "width": 72}
     exec(lines, names)
-    assert (np.atleast_3d(names["image"]) == decode(names["path"], (channels, 48, 72))).all()
+    assert (np.atleast_3d(names["image"]) == read(names["path"], (channels, 48, 72))[0]).all()
 
 
 def test_arrays_and_files_follow_one_rule(tmp_path, draw):
     path = draw(tmp_path / "a.png", (20, 30))
     for shape in (3, 8, 12), (1, 8, 12), (3, 20, 30):
-        assert (conform(np.asarray(Image.open(path))[None], shape)[0] == decode(path, shape)).all()
+        assert (conform(np.asarray(Image.open(path))[None], shape)[0] == read(path, shape)[0]).all()
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gatenas.data.decoding import decode
+from gatenas.data.decoding import read
+from gatenas.data.description import describe
 from gatenas.data.folders import image_files
-from gatenas.data.loading import describe, load, load_for_scoring
+from gatenas.data.loading import load, load_for_scoring
 from gatenas.data.options import DataOptions
 from gatenas.errors import GatenasError
 
@@ -103,12 +104,12 @@ def test_labels_map_by_name_when_a_class_is_absent(folder):
     root = folder({"train/a": 3, "train/b": 3, "train/c": 3, "val/c": 2})
     images = load(root)
     assert images.val.labels.tolist() == [2, 2]
-    assert (images.val.take(slice(1))[0] == decode(root / "val/c/000.png", images.shape)).all()
+    assert (images.val.take(slice(1))[0] == read(root / "val/c/000.png", images.shape)[0]).all()
     for data in (root, root / "val"):
-        split = load_for_scoring(data, ["z", "c"], (1, 4, 6))
+        split = load_for_scoring(data, ["z", "c"], (1, 4, 6)).images
         assert split.labels.tolist() == [1, 1]
-        assert (split.take(slice(1))[0] == decode(root / "val/c/000.png", (1, 4, 6))).all()
-    assert len(load_for_scoring(root / "train", images.classes, images.shape)) == 9
+        assert (split.take(slice(1))[0] == read(root / "val/c/000.png", (1, 4, 6))[0]).all()
+    assert len(load_for_scoring(root / "train", images.classes, images.shape).images) == 9
     with pytest.raises(GatenasError, match="does not know the class 'c'"):
         load_for_scoring(root, ["a", "b"], images.shape)
 
@@ -116,7 +117,7 @@ def test_labels_map_by_name_when_a_class_is_absent(folder):
 def test_scoring_decodes_only_the_test_split(folder):
     root = folder({"train/a": 1, "val/a": 1, "test/a": 2})
     (root / "train/a/000.png").write_text("broken")
-    assert len(load_for_scoring(root, ["a", "b"], (3, 8, 8))) == 2
+    assert len(load_for_scoring(root, ["a", "b"], (3, 8, 8)).images) == 2
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_scoring_decodes_only_the_test_split(folder):
     [
         ({"train/a": 3, "train/b": 3, "val/zebra": 1}, "val split .* 'zebra'"),
         ({"a": 5}, "Only the class 'a'"),
-        ({"a": 1, "b": 1}, "spared for validation"),
+        ({"a": 1, "b": 1}, "too few images for a validation"),
         ({".": 5}, "no class folders"),
         ({"train": 3, "test": 3}, "train has no class folders"),
         ({"test/a": 3, "test/b": 3}, "no training images"),
@@ -141,7 +142,7 @@ def test_empty_tiny_and_skewed_classes_are_said(folder, said):
     assert (images.classes, images.counts[1], images.skewed) == (("common", "rare"), 1, True)
     assert "no training images: the class 'empty'" in said()
     assert "No validation images for the class 'rare'" in said()
-    assert "skewed: 'common' has" in said()
+    assert "imbalanced: 'common' has" in said()
 
 
 def test_two_images_a_class_are_enough(folder, said):
@@ -154,7 +155,7 @@ def test_copies_shared_by_train_and_test_are_counted(folder, said):
     shutil.copy(root / "train/a/000.png", root / "test/a/again.png")
     duplicates = describe(load(root))["duplicates"]
     assert duplicates == {"copies": 1, "val_in_train": 0, "test_in_train": 1, "test_in_val": 0}
-    assert "copies of 1 test image" in said()
+    assert "1 test image with a copy in training" in said()
 
 
 def test_copies_never_straddle_a_split_that_we_make(folder):
@@ -170,7 +171,7 @@ def test_grey_data_has_one_channel_until_one_image_has_colour(folder, draw):
     first = root / "train/a/000.png"
     Image.open(first).convert("RGB").save(first)
     grey = load(root, DataOptions(size=(5, 6), test_fraction=0))
-    assert (grey.train.take(slice(1)) == decode(first, (1, 5, 6))).all() and grey.shape == (1, 5, 6)
+    assert (grey.train.take(slice(1)) == read(first, (1, 5, 6))[0]).all() and grey.shape == (1, 5, 6)
     draw(root / "val/a/colour.png")
     colour = load(None, grey.options)
     assert np.array_equal(colour.train.take(slice(None)), grey.train.take(slice(None)).repeat(3, axis=-1))

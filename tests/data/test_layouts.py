@@ -174,7 +174,7 @@ def test_a_cameras_file_names_are_no_labels(lay_out):
 
 def test_one_class_with_subfolders_can_be_scored(lay_out):
     root, _ = lay_out([("dog/day{n}/0.jpg", TRAIN, None)], {})
-    assert load_for_scoring(root, ["cat", "dog"], (3, 8, 8)).labels.tolist() == [1] * 10
+    assert load_for_scoring(root, ["cat", "dog"], (3, 8, 8)).images.labels.tolist() == [1] * 10
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])

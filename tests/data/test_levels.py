@@ -12,9 +12,10 @@ import pytest
 import tifffile
 from PIL import Image, PngImagePlugin
 
-from gatenas.data.decoding import decode
+from gatenas.data.decoding import read
 from gatenas.data.loading import load
 from gatenas.data.options import DataOptions
+from gatenas.data.source import PixelRule
 from gatenas.errors import GatenasError
 
 BYTES = np.random.default_rng(0).integers(0, 256, (10, 12, 12)).astype(np.uint8)
@@ -55,7 +56,7 @@ def test_levels_are_kept_on_one_scale(write, dtype, low, high):
     images = load(root)
     assert images.options.levels == pytest.approx((low, high))
     assert np.array_equal(images.train.pixels[..., 0], BYTES)
-    assert np.array_equal(decode(root / "a/0.tif", images.shape, images.options)[..., 0], BYTES[0])
+    assert np.array_equal(read(root / "a/0.tif", images.shape, PixelRule.of(images.options))[0][..., 0], BYTES[0])
 
 
 def test_twelve_bits_in_a_colour_png_are_kept(write):
@@ -79,7 +80,7 @@ def test_hot_pixels_and_missing_values_do_not_set_the_scale(write):
 
 def test_a_file_on_another_scale_is_refused_rather_than_blank(write):
     with pytest.raises(GatenasError, match=r"outside the 0\.\.1 that the model takes"):
-        decode(write(lambda x: x.astype(np.float32) + 9) / "a/1.tif", (1, 12, 12), DataOptions(levels=(0, 1)))
+        read(write(lambda x: x.astype(np.float32) + 9) / "a/1.tif", (1, 12, 12), PixelRule(levels=(0, 1)))[0]
 
 
 def test_infrared_tagged_as_alpha_is_not_transparency(write, said):
@@ -105,7 +106,7 @@ def test_heic_is_read_upright(tmp_path):
     picture.paste("white", (0, 0, 32, 32))
     (exif := Image.Exif())[0x0112] = 6
     pillow_heif.from_pillow(picture).save(tmp_path / "a.HEIC", exif=exif.tobytes())
-    pixels = decode(tmp_path / "a.HEIC", (3, 64, 32))
+    pixels = read(tmp_path / "a.HEIC", (3, 64, 32))[0]
     assert pixels[:24].min() > 240 and pixels[40:].max() < 15
 
 
@@ -116,12 +117,12 @@ def test_bad_metadata_never_costs_good_pixels(tmp_path):
     tags = struct.pack("<HHI4sHHI4s", 274, 3, 1, b"\6", 282, 2, 3, b"72")  # Turned, and text for a resolution.
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
     (tmp_path / "odd.jpg").write_bytes(jpeg[:2] + b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif + jpeg[2:])
-    assert np.array_equal(decode(tmp_path / "odd.jpg", shape), np.rot90(pixels, -1))
+    assert np.array_equal(read(tmp_path / "odd.jpg", shape)[0], np.rot90(pixels, -1))
     (tmp_path / "unended.jpg").write_bytes(jpeg[:-2])
-    assert np.array_equal(decode(tmp_path / "unended.jpg", shape), pixels)
+    assert np.array_equal(read(tmp_path / "unended.jpg", shape)[0], pixels)
     (text := PngImagePlugin.PngInfo()).add_text("workflow", "x" * 3 * 2**20, zip=True)
     picture.save(tmp_path / "text.png", pnginfo=text)
-    assert np.array_equal(decode(tmp_path / "text.png", shape)[..., 0], picture)
+    assert np.array_equal(read(tmp_path / "text.png", shape)[0][..., 0], picture)
 
 
 def test_reading_leaves_pillow_as_it_was(folder):

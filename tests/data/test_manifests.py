@@ -1,6 +1,7 @@
 import pytest
 
-from gatenas.data.loading import describe, load, load_for_scoring
+from gatenas.data.description import describe
+from gatenas.data.loading import load, load_for_scoring
 from gatenas.data.options import DataOptions
 from gatenas.errors import GatenasError
 
@@ -75,7 +76,7 @@ def test_labels_that_look_alike_are_said(manifest, said, twin):
 def test_a_split_column_is_followed(manifest):
     path = manifest(with_column("Split", ["train", "Train", "training", "valid", "test", "TEST"] * 2))
     assert describe(load(path))["counts"] == {"train": [3, 3], "val": [1, 1], "test": [2, 2]}
-    assert load_for_scoring(path, ["tea", "café"], (3, 8, 8)).labels.tolist() == [1, 1, 0, 0]
+    assert load_for_scoring(path, ["tea", "café"], (3, 8, 8)).images.labels.tolist() == [1, 1, 0, 0]
 
 
 def test_groups_never_straddle_a_split(manifest):
@@ -127,7 +128,7 @@ def test_columns_can_be_named_and_a_models_names_do_not_bind_other_manifests(man
     with pytest.raises(GatenasError, match=r"no column 'shoop'\. Did you mean 'shop'"):
         load(path, DataOptions(label_column="shoop", source=str(path)))
     (other := path.with_name("other.csv")).write_text(CLEAN, encoding="utf-8")
-    assert len(load_for_scoring(other, ["café", "tea"], images.shape, images.options)) == 12
+    assert len(load_for_scoring(other, ["café", "tea"], images.shape, images.options).images) == 12
 
 
 def test_patients_are_groups_except_for_format_1(manifest):

@@ -8,7 +8,8 @@ from urllib.error import URLError
 import numpy as np
 import pytest
 
-from gatenas.data.loading import describe, load
+from gatenas.data.description import describe
+from gatenas.data.loading import load
 from gatenas.data.named import NAMED
 from gatenas.data.options import DataOptions
 from gatenas.errors import GatenasError

@@ -18,7 +18,8 @@ from gatenas.deploy.model import Model
 from gatenas.deploy.provenance import own_images
 from gatenas.gates.networks import cut_to_limit
 from gatenas.space.limits import Limits
-from gatenas.trainers.continuation import continuing_job
+from gatenas.space.recipe import Recipe
+from gatenas.trainers.continuation import continuing_job, recipe_for, with_classes
 
 SMALL = {"width": 6, "depth": 1, "stages": 2}
 CLASSES = ("rows", "columns", "checks")
@@ -58,7 +59,7 @@ def test_a_class_is_added_and_every_image_keeps_its_side(first, grown, capsys):
     old, sides = first
     new = gatenas.train(grown, start=old, **QUICK)
     card = gatenas.load(new).card
-    assert (card.classes, card.recipe.epochs) == (("checks", "columns", "rows"), 5)
+    assert (card.classes, card.recipe.epochs) == (("checks", "columns", "rows"), 3.75)
     for name, split in own_images(card).splits.items():
         assert sides[name] < set(split.image_hashes)
     scores = {row["name"]: row for row in new.continued["classes"]}
@@ -72,8 +73,8 @@ def test_a_class_is_added_and_every_image_keeps_its_side(first, grown, capsys):
 
 def test_known_classes_keep_their_logits_in_their_new_places(first):
     old, images = gatenas.load(first[0]), torch.rand(4, 1, 12, 12, generator=torch.Generator().manual_seed(0))
-    job = continuing_job(old, ("rows", "added", "columns"), old.card.recipe, 0)
-    torch.testing.assert_close(job.start.vote(images).logits[..., [2, 0]], old.network.vote(images).logits)
+    network = with_classes(old, ("rows", "added", "columns"))
+    torch.testing.assert_close(network.vote(images).logits[..., [2, 0]], old.network.vote(images).logits)
 
 
 def test_a_new_class_is_recognised_before_any_training(first, grown):
@@ -88,7 +89,7 @@ def test_a_class_is_removed_and_its_images_keep_their_sides_when_they_return(fir
     assert (gatenas.load(fewer).card.classes, fewer.continued["removed"]) == (("checks", "columns"), ["rows"])
     (tmp_path / "rows").rename(grown / "rows")
     card = gatenas.load(gatenas.train(grown, start=fewer, **QUICK)).card
-    assert card.recipe.epochs == 5  # a share of the first training, not of the last
+    assert card.recipe.epochs == 3.75  # a share of the first training, not of the last
     assert all(first[1][name] < set(split.image_hashes) for name, split in own_images(card).splits.items())
 
 
@@ -124,6 +125,36 @@ def test_the_card_names_the_pretrained_weights_and_keeps_them_when_the_file_is_g
     assert [gatenas.load(one).card.pretrained.source for one in (old, new)] == [str(file)] * 2
 
 
+def test_a_new_class_rewinds_a_trunk_halfway_but_only_to_its_own_pretrained_weights(grown, tmp_path, caplog):
+    def write_weights(seed):
+        torch.manual_seed(seed)
+        safetensors.torch.save_file(weights := timm.create_model("test_resnet").state_dict(), file)
+        return weights["layer4.0.conv1.weight"]
+
+    def start_for(images):
+        weights = continuing_job(old, images, old.card.recipe, 0).start.trunks()[0].state_dict()
+        return weights[name]
+
+    file, everything = tmp_path / "trunk.safetensors", load(grown)
+    pretrained = write_weights(0)
+    shutil.rmtree(grown / "rows")
+    recipe = {"recipe.flip": True, "recipe.crop": "photo"}
+    arch = {"trunk": "timm:test_resnet", "pretrained": str(file)}
+    old = gatenas.load(gatenas.train(grown, arch, epochs=0.3, overrides=recipe, **QUICK))
+    weights = old.network.trunks()[0].state_dict()
+    name = next(key for key, value in weights.items() if value.shape == pretrained.shape)
+    assert not weights[name].equal(pretrained)
+    torch.testing.assert_close(start_for(everything), (weights[name] + pretrained) / 2, atol=1e-7, rtol=0)
+    assert start_for(load(grown)).equal(weights[name])
+    write_weights(1)
+    assert start_for(everything).equal(weights[name])
+    file.unlink()
+    with caplog.at_level("INFO", "gatenas"):
+        assert start_for(everything).equal(weights[name])
+    assert "pretrained weights are missing" in caplog.text
+    assert [recipe_for(old.card, Recipe(epochs=epochs)).crop for epochs in (1, 5)] == ["none", "photo"]
+
+
 def test_arrays_go_on_too(tiny_npz, tmp_path):
     arrays = dict(np.load(tiny_npz))
     half = arrays | {key: arrays[key][:180] for key in ("x_train", "y_train")}
@@ -137,7 +168,7 @@ def test_what_would_lose_the_weights_or_change_the_old_model_is_said_or_refused(
     for arch in (old.path, gatenas.load(old).network):
         with caplog.at_level("INFO", "gatenas"):
             gatenas.train(grown, arch, epochs=0.01, **QUICK)
-        assert "starts afresh" in caplog.text and "--from" in caplog.text
+        assert "from new weights" in caplog.text and "--from" in caplog.text
         caplog.clear()
     for settings in ({"arch": "resnet20"}, {"overrides": {"architecture.width": 8}}):
         with pytest.raises(GatenasError, match="--from keeps the model's architecture"):
