@@ -12,6 +12,7 @@ from gatenas.deploy.model import pack
 from gatenas.records import Settings
 from gatenas.search import cascades
 from gatenas.search.candidate import Candidate
+from gatenas.search.constants import FROZEN_SHARE
 from gatenas.search.features import pooled_features
 from gatenas.search.sizing import FEWEST_STAGES, IMAGE_SIZES, Sizer
 from gatenas.space.choices import Space
@@ -84,7 +85,9 @@ def variants(trunk: Settings, space: Space, sizer: Sizer, cut: bool) -> list[Can
 
     def largest(one: Candidate, time: float = 1) -> int | None:
         fitting = [size for size in IMAGE_SIZES if admitted(scaled(one, size), time)]
-        affordable = [size for size in fitting if scaled(one, size).work <= sizer.pretrained_cap]
+        to_cut = any(sizer.usage(one.costs).get(limit, 0) > 1 for limit in CUTTABLE)
+        cap = sizer.pretrained_cap * (FROZEN_SHARE if to_cut else 1)  # once it is cut, no stage stays frozen
+        affordable = [size for size in fitting if scaled(one, size).work <= cap]
         return max(affordable or fitting[:1], default=None)
 
     sizes = list(space.values("image_size"))
