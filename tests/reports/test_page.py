@@ -31,7 +31,9 @@ def test_a_short_runs_margin_is_not_credited_to_the_final_model(search, altered,
     margin = {"difference": 0.012, "low": -3.42, "high": 2.92, "seeds": 2, "images": 30, "words": "Stored words."}
     page = write_report(altered(margin=margin))
     assert "baseline" not in words(page, "verdict")
-    assert re.search(r"No significant lead .*: \+1.20 points .* in runs of .*-100.00 to \+100.00", words(page, HEADER))
+    assert re.search(
+        r"no significant lead .*: \+1.20 points .* after [\d.]+ epochs .*-100.00 to \+100.00", words(page, HEADER)
+    )
 
 
 def test_the_winners_two_accuracies_and_latencies_are_explained(search, altered, words):
@@ -228,8 +230,8 @@ def test_a_comparison_gives_each_arm_and_its_difference(comparison, words):
 def test_folders_of_format_1_are_reported_in_todays_words(tmp_path, words):
     stored = shutil.copytree(Path(__file__).parents[1] / "released/format1", tmp_path / "stored")
     page = write_report(stored / "search")
-    assert "Horizontal flips off, random crops off." in words(page, "record")
-    assert "No significant lead over the baseline, resnet w2 d1: +15.28 points on validation images" in words(
+    assert "Horizontal flips and random crops off." in words(page, "record")
+    assert "no significant lead over the baseline, resnet w2 d1: +15.28 points on validation images" in words(
         page, HEADER
     )
     assert Card.read(stored / "fine-tune").recipe.optimizer == "muon"

@@ -43,12 +43,12 @@ def _margin(margin: MarginRecord, finalists: list[FinalistRow]) -> str:
     rival = next(row for row in finalists if not row["baseline"])
     bounded = margin["low"] is not None  # run format 1 has no interval for one seed
     figures = (
-        f"{100 * margin['difference']:+.2f} points on {margin_images(margin)}, in runs of "
+        f"{100 * margin['difference']:+.2f} points on {margin_images(margin)}, after "
         f"{plural(rival['epochs'], 'epoch')} ({margin_interval(margin) if bounded else 'one seed'})."
     )
     if baseline["winner"]:
         return f"The baseline won. Against it, the runner-up, {rival['label']}, had {figures}"
-    verdict = "Beat" if bounded and margin["low"] > 0 else "No significant lead over"
+    verdict = "In short runs, it beat" if bounded and margin["low"] > 0 else "In short runs, no significant lead over"
     behind = rival.get("favourite") and rival["mean"] < baseline["mean"]
     reason = " The winner was chosen for its better linear probe, which saw more images." if behind else ""
     return f"{verdict} the baseline, {baseline['label']}: {figures}{reason}"
@@ -62,7 +62,12 @@ def _augmentation(used: Augmentation) -> str:
         cost = f" (cost {-100 * check['change']:.1f} points on validation images)" if check["change"] else ""
         return "off" + OFF_BECAUSE.get("too short" if check["on"] else check["reason"], cost)
 
-    return f"horizontal flips {state('flip', used['flip'])}, random crops {state('crop', used['crop'])}"
+    flips, crops = state("flip", used["flip"]), state("crop", used["crop"])
+    return (
+        f"horizontal flips and random crops {flips}"
+        if flips == crops
+        else f"horizontal flips {flips}, random crops {crops}"
+    )
 
 
 def _capped(summary: SearchSummary) -> bool:
@@ -100,7 +105,7 @@ def _removed(summary: SearchSummary) -> str | None:
     if not (removed := summary.get("removed")):
         return None
     counts = {"module": removed["modules"], "unit": removed["units"], "channel": removed["channels"]}
-    parts = ", ".join(plural(number, noun) for noun, number in counts.items() if number)
+    parts = " and ".join(plural(number, noun) for noun, number in counts.items() if number)
     cut = summary["pruning"]
     source = cut and f" from a network of {count(cut['curve'][0]['params'])} parameters (alpha {cut['alpha']:.2g})"
     return parts and f"Pruned {parts}{source or ''}."
