@@ -16,13 +16,14 @@ from pathlib import Path
 
 from gatenas.files import write_json
 from gatenas.hardware import processor
-from gatenas.runs.folder import SUMMARY, Row, read_summary
+from gatenas.runs.folder import SUMMARY, read_summary
+from gatenas.runs.summary import JobRow
 
 PROMOTED_SHARE = 0.25
 REPEATS = 3
 
 
-def multiplied(jobs: list[Row], trials: int) -> list[Row]:
+def multiplied(jobs: list[JobRow], trials: int) -> list[JobRow]:
     """Return so many trials like these, a longer run of a quarter of them, and the later phases as they are."""
     rng = random.Random(0)
     rows = []
