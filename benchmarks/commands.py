@@ -1,10 +1,11 @@
 """How long every command takes, from a shell and from Python, on small and large inputs.
 
-    python benchmarks/commands.py [--inputs 28px-10 224px-1000] [--run RUN]
+    python benchmarks/commands.py [--inputs small 224px-1000] [--only prune "export int8"] [--run RUN]
 
-An input is a folder of generated JPEGs, named by their side and their number of classes. The shell's seconds include
-Python's start and the imports. Python's are those of the same call in a process that has made the imports. Each side
-starts with an empty cache. With `--run`, a finished search is also read, and again with its trials multiplied to 2,000.
+An input is a folder of generated JPEGs. The shell's seconds include Python's start and the imports. Python's are those
+of the same call in one process that has imported torch and timm. Each side starts with an empty cache, and `train`
+always runs, since later commands need its model. With `--run`, a finished search is also read, and again with its
+trials multiplied to 2,000.
 """
 
 import argparse
@@ -14,12 +15,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import timm
+import torch
 from PIL import Image
 from report import multiply_run
 
@@ -27,14 +30,31 @@ import gatenas
 from gatenas.files import write_yaml
 from gatenas.hardware import cores, processor
 
-INPUTS = {
-    "28px-10": (28, 10, 300),
-    "28px-1000": (28, 1000, 3),
-    "224px-10": (224, 10, 100),
-    "224px-1000": (224, 1000, 3),
-}
+INPUTS = {"small": (32, 10, 100), "large": (32, 10, 1000), "224px-10": (224, 10, 100), "224px-1000": (224, 1000, 3)}
 """Side, classes, and images in each."""
-Call = tuple[str, list[Any], dict[str, Any]]
+IMPORTED = "mobilenetv3_small_100"
+
+
+class Call(NamedTuple):
+    """A command, whose name is the first word of `title`. `options` are both its flags and its keywords."""
+
+    title: str
+    arguments: list[str | Path]
+    options: dict[str, Any]
+
+    def from_shell(self) -> None:
+        flags = [
+            f"--{key.replace('_', '-')}" + f"={value}" * (value is not True) for key, value in self.options.items()
+        ]
+        command = [sys.executable, "-m", "gatenas", self.title.split()[0], *map(str, self.arguments), *flags]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise gatenas.GatenasError(done.stderr.strip().splitlines()[-1])
+
+    def from_python(self) -> None:
+        name = self.title.split()[0]
+        getattr(gatenas, {"import": "import_model", "search": "run_search"}.get(name, name))(
+            *self.arguments, **self.options
+        )
 
 
 def write_images(root: Path, side: int, classes: int, each: int) -> None:
@@ -48,68 +68,69 @@ def write_images(root: Path, side: int, classes: int, each: int) -> None:
             Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg")
 
 
-def on_images(images: Path, arch: Path) -> Iterator[Call]:
-    yield "inspect", [images], {}
-    yield "train", [images], {"arch": arch, "epochs": 1, "out": "model"}
-    yield "evaluate", ["model", images], {}
-    yield "predict", ["model", images], {}
-    yield "prune", ["model"], {"keep": 1, "out": "pruned"}
-    yield "export", ["model"], {"format": "onnx"}
-    yield "export", ["model"], {"format": "pt2"}
-    yield "export", ["model"], {"int8": True, "max_drop": 100}
-    yield "report", ["model"], {}
-    yield "compare", [images], {"arch": arch, "vary": "architecture.depth=1,2", "seeds": 1, "epochs": 0.2}
+def on_images(images: Path, arch: Path, checkpoint: Path, side: int) -> Iterator[Call]:
+    yield Call("audit", [images], {})
+    yield Call("inspect", [images], {})
+    yield Call("train", [images], {"arch": arch, "epochs": 1, "out": "model"})
+    yield Call("evaluate", ["model", images], {})
+    yield Call("prune", ["model"], {"max_params": "40k", "out": "pruned"})
+    yield Call("export onnx", ["model"], {"format": "onnx"})
+    yield Call("export pt2", ["model"], {"format": "pt2"})
+    yield Call("export int8", ["model"], {"int8": True})
+    yield Call("export litert", ["model"], {"format": "litert"})
+    yield Call("predict one", ["model", images / "class0" / "0.jpg"], {})
+    yield Call("predict all", ["model", images], {})
+    yield Call("report", ["model"], {})
+    yield Call("import", [checkpoint], {"arch": f"timm:{IMPORTED}", "data": images, "size": side, "out": "imported"})
+    yield Call("compare", [images], {"arch": arch, "vary": "architecture.depth=1,2", "seeds": 1, "epochs": 0.2})
+    yield Call("search survey", [images], {"survey": True, "time": "15s"})
 
 
 def on_run(run: Path) -> Iterator[Call]:
-    yield "inspect", [run], {}
-    yield "export", [run], {"top": 5}
-    yield "report", [run], {}
+    yield Call("inspect", [run], {})
+    yield Call("export config", [run], {"top": 5})
+    yield Call("report", [run], {})
 
 
-def flags(options: dict[str, Any]) -> list[str]:
-    return [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()]
-
-
-def measure(title: str, calls: list[Call], scratch: Path) -> None:
+def measure(title: str, calls: Iterable[Call], only: list[str] | None, scratch: Path) -> None:
     """Print each call's seconds on both sides, each of which has a folder and a cache of its own."""
     print(f"{title:28} {'shell':>7} {'Python':>7}")
     homes = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2)]
-    for name, arguments, options in calls:
-        seconds = []
-        for home in homes:
+    for call in calls:
+        if only and call.title not in ("train", *only):
+            continue
+        cells = []
+        for home, side in zip(homes, (call.from_shell, call.from_python), strict=True):
             os.environ["GATENAS_CACHE"] = str(home / "cache")
             with chdir(home):
                 began = time.perf_counter()
-                if home is homes[0]:
-                    command = [sys.executable, "-m", "gatenas", name, *map(str, arguments), *flags(options)]
-                    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-                        sys.exit(done.stderr)
-                else:
-                    getattr(gatenas, name)(*arguments, **options)
-                seconds.append(time.perf_counter() - began)
-        kind = options.get("format") or ("int8" if "int8" in options else "")
-        print(f"  {f'{name} {kind}':26} {seconds[0]:7.1f} {seconds[1]:7.1f}", flush=True)
+                try:
+                    side()
+                    cells.append(f"{time.perf_counter() - began:7.2f}")
+                except gatenas.GatenasError as error:
+                    cells.append(f"failed: {error}")
+        print(f"  {call.title:26}", *cells, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--inputs", nargs="*", choices=INPUTS, default=list(INPUTS))
+    parser.add_argument("--inputs", nargs="*", choices=INPUTS, default=["small", "large"])
+    parser.add_argument("--only", nargs="+", help="rows of the table")
     parser.add_argument("--run", type=Path, help="a finished search")
     args = parser.parse_args()
-    for module in ("trainers.single", "models.export", "reports.page", "search.compare"):
-        __import__(f"gatenas.{module}")
     print(f"Seconds on {cores()} cores of {processor()}")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        write_yaml(arch := scratch / "arch.yaml", {"architecture": {"width": 16, "depth": 1, "modules": 2}})
+        write_yaml(arch := scratch / "arch.yaml", {"architecture": {"width": 16, "depth": 1}})
         for name in args.inputs:
+            side, classes, _ = INPUTS[name]
             write_images(scratch / name, *INPUTS[name])
-            measure(name, list(on_images(scratch / name, arch)), scratch)
+            torch.save(timm.create_model(IMPORTED, num_classes=classes).state_dict(), checkpoint := scratch / "net.pth")
+            measure(name, on_images(scratch / name, arch, checkpoint, side), args.only, scratch)
         if args.run:
-            measure("the run as it is", list(on_run(shutil.copytree(args.run, scratch / "run"))), scratch)
-            multiply_run(args.run, scratch / "large", 2000)
-            measure("2,000 trials", list(on_run(scratch / "large")), scratch)
+            measure("the run as it is", on_run(shutil.copytree(args.run, scratch / "run")), args.only, scratch)
+            multiply_run(args.run, scratch / "multiplied", 2000)
+            measure("2,000 trials", on_run(scratch / "multiplied"), args.only, scratch)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from gatenas.accel.device import has_bf16, pick_device
+from gatenas.accel.memory import keep_freed_memory
 from gatenas.config import gather
 from gatenas.hardware import cores
 from gatenas.space.network import build
@@ -35,7 +36,7 @@ class Form:
     """One way of writing the loop."""
 
     tuned: bool = False
-    """bf16 where the hardware has it and channels-last; on a GPU also batch 512 and four trials at once."""
+    """Channels-last, a tuned allocator, bf16 if there is any; on a GPU also batch 512 and four trials at once."""
     resident: bool = False
     """Images stay on the device and are augmented there, without a DataLoader."""
     compiled: bool = False
@@ -92,6 +93,8 @@ class Loop:
         self, form: Form, arch: Any, arrays: Arrays, device: torch.device, epochs: int, paper: bool = False
     ) -> None:
         torch.backends.cudnn.benchmark = True
+        if form.tuned:
+            keep_freed_memory()  # what PyTorch's tuning guide gets from jemalloc or tcmalloc
         spec = gather(arch).architecture
         self.form, self.arrays, self.device = form, arrays, device
         self.layout = torch.channels_last if form.tuned else torch.contiguous_format

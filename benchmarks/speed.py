@@ -4,6 +4,7 @@
     python benchmarks/speed.py finetune --data flowers   # the same for pretrained trunks, with the same layers frozen
     python benchmarks/speed.py busy         # our throughput with one core kept busy, against an idle machine
     python benchmarks/speed.py trials       # a fixed list of 24 short trials, whole command, cold caches
+    python benchmarks/speed.py search --data flowers   # time to an accuracy within 5 ms, against a timm fine-tune
     python benchmarks/speed.py target       # time to an accuracy, against the paper's recipe in the tutorial loop
     python benchmarks/speed.py train        # the whole train command, against a plain fp32 loop
     python benchmarks/speed.py predict      # predict on a folder on the CPU, against a batched DataLoader loop
@@ -22,7 +23,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,22 +33,26 @@ import numpy as np
 import torch
 from peers import FORMS
 from PIL import Image
-from speed_throughput import CACHED, OURS, rates
+from speed_throughput import CACHED, OURS, training
 
 from gatenas.accel.device import describe, pick_device
+from gatenas.accel.threads import WINDOW_SECONDS
 from gatenas.config import gather
 from gatenas.data.loading import load
 from gatenas.files import write_yaml
+from gatenas.hardware import cores
 from gatenas.text import percent
 
 GATENAS = ("-m", "gatenas")
 PEERS = (Path(__file__).with_name("peers.py"),)
+SEARCH_PEERS = Path(__file__).with_name("search_peers.py")
 TUNED = ["tuned", "tuned-resident", "tuned-compiled"]
 NAMED: dict[str, dict[str, Any]] = {
     "resnet8": {"width": 16, "depth": 1},
     "mobilenetv3-large": {"trunk": "timm:mobilenetv3_large_100.ra_in1k", "image_size": 160},
     "efficientnet-b0": {"trunk": "timm:efficientnet_b0.ra_in1k", "image_size": 160},
 }
+LATENCY_MS = 5
 NETWORKS = ["resnet32", "dams-a4", "dams-b4", "resnet8"]
 BLOCKS = [("none", "A"), ("se", "A"), ("res2", "A"), ("dams", "A"), ("ams", "B"), ("mams", "B")]
 TRIALS = [
@@ -57,14 +63,15 @@ TRIALS = [
 DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {  # on a GPU, and what differs on a CPU
     "throughput": (
         {"networks": NETWORKS, "forms": ["tutorial", *TUNED], "seconds": 5.0},
-        {"forms": TUNED[1:], "seconds": 2.0, "images": 1024},
+        {"forms": TUNED[1:], "seconds": 1.5, "images": 1024},
     ),
-    "finetune": ({"networks": list(NAMED)[1:], "forms": TUNED[1:], "seconds": 3.0}, {"images": 128}),
-    "busy": ({"networks": ["resnet32", "mobilenetv3-large"], "seconds": 3.0, "images": 1024}, {}),
+    "finetune": ({"networks": list(NAMED)[1:], "forms": TUNED[1:], "seconds": 1.5}, {"images": 128}),
+    "busy": ({"networks": ["resnet32", "mobilenetv3-large"], "seconds": 2.0, "images": 1024}, {}),
     "trials": (
         {"forms": TUNED, "epochs": 3, "count": len(TRIALS), "repeats": 1},
-        {"forms": ["tuned-resident"], "images": 384},
+        {"forms": ["tuned-resident"], "images": 384, "epochs": 1, "repeats": 2},
     ),
+    "search": ({"target": 0.93, "ladder": [30, 60, 120, 240, 480], "repeats": 1}, {}),
     "target": (
         {"networks": ["resnet32"], "epochs": 300, "target": 0.93, "ladder": [20, 30, 45, 70, 100, 150], "repeats": 1},
         {"epochs": 12, "target": 0.75, "ladder": [1, 2, 3, 5, 8], "images": 3000},
@@ -132,13 +139,14 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self.folder) as home:
             caches = ("GATENAS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
             environment = os.environ | {name: str(Path(home, name)) for name in caches}
-            command = [sys.executable, *map(str, words), "--device", str(self.device)]
+            device = [] if words[0] == SEARCH_PEERS else ["--device", str(self.device)]
+            command = [sys.executable, *map(str, words), *device]
             began = time.perf_counter()
             done = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
             seconds = time.perf_counter() - began
         if done.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-        return Run(seconds, json.loads(done.stdout))
+        return Run(seconds, json.loads(done.stdout[done.stdout.index("{") :]))
 
     def in_turn(self, *commands: Sequence[Any]) -> list[list[Run]]:
         """Repeat commands in turn, so that a drift in the machine's speed falls on all, and return each one's runs."""
@@ -152,35 +160,68 @@ class Bench:
         return *PEERS, task, self.data, "--form", form, "--epochs", self.args.epochs, *(f"--arch={f}" for f in files)
 
     def throughput(self, cached: bool = False) -> None:
+        os.environ["OMP_NUM_THREADS"] = str(cores())  # or ours would take the peer before it for a busy machine
+        forms = [OURS, *[CACHED] * cached, *self.args.forms]
         for network in self.args.networks:
-            setting = (self.file(network), self.data, self.device, self.args.seconds, self.args.repeats)
-            ours = rates(OURS, *setting)
-            print(f"{network}\n  {OURS:16} images a second {spread(ours, 0)}", flush=True)
-            peers = []
-            for form in self.args.forms:
-                peers.append(theirs := rates(form, *setting))
-                print(f"  {form:16} images a second {spread(theirs, 0)}, {ratio(ours, theirs)}", flush=True)
-            fastest = max(peers, key=statistics.median)
-            print(f"  against the fastest: {ratio(ours, fastest)}", flush=True)
-            if cached:
-                ours = rates(CACHED, *setting)
-                print(f"  {CACHED}: images a second {spread(ours, 0)}, {ratio(ours, fastest)}", flush=True)
+            with ExitStack() as stack:
+                setting = self.file(network), self.data, self.device
+                timers = [stack.enter_context(training(form, *setting)) for form in forms]
+                rounds = [[timer(self.args.seconds) for timer in timers] for _ in range(self.args.repeats)]
+            rates = dict(zip(forms, zip(*rounds, strict=True), strict=True))
+            fastest = max((rates[form] for form in self.args.forms), key=statistics.median)
+            print(network)
+            for form, values in rates.items():
+                against = f"ours against it: {ratio(rates[OURS], values)}"
+                against = against if form in FORMS else f"against the fastest peer: {ratio(values, fastest)}"
+                print(f"  {form:20} images a second {spread(values, 0)}, {against}", flush=True)
 
     def finetune(self) -> None:
         self.throughput(cached=self.device.type == "cpu")
 
     def busy(self) -> None:
         """OMP_NUM_THREADS must not be set, since it fixes the number of threads."""
+
+        def settled(timer: Callable[[float], float]) -> float:
+            timer(2 * WINDOW_SECONDS)  # in which the trainer notices the change of load
+            return timer(self.args.seconds)
+
         for network in self.args.networks:
-            setting = (OURS, self.file(network), self.data, self.device, self.args.seconds, self.args.repeats)
-            idle = rates(*setting)
-            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
-                try:
-                    loaded = rates(*setting)
-                finally:
-                    spinner.kill()
+            idle, loaded = [], []
+            with training(OURS, self.file(network), self.data, self.device) as timer:
+                for _ in range(self.args.repeats):
+                    idle.append(settled(timer))
+                    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+                        try:
+                            loaded.append(settled(timer))
+                        finally:
+                            spinner.kill()
             print(f"{network}: images a second {spread(idle, 0)} idle, {spread(loaded, 0)} with one core busy")
             print(f"  {ratio(idle, loaded)}", flush=True)
+
+    def search(self) -> None:
+        """Both schedules must know their length, so both sides climb `ladder`, and are charged for every attempt.
+
+        The peer is handed the best plain trunk of our latest search. Test accuracy only stops the ladder.
+        """
+        data, goal = Path(self.args.data).resolve(), self.args.target
+        for seed in range(self.args.repeats):
+            spent, climbing = {OURS: 0.0, "fine-tune": 0.0}, [OURS, "fine-tune"]
+            for seconds in self.args.ladder:
+                for side in list(climbing):
+                    if side == OURS:
+                        out = self.folder / f"search-{seed}-{seconds}"
+                        limits = "--max-latency-ms", LATENCY_MS, "--time", f"{seconds}s"
+                        run = self.run(*GATENAS, "search", data, *limits, "--seed", seed, "--out", out, "--json")
+                        network, accuracy = run.result["best"]["label"], run.result["best"]["test_accuracy"]
+                    else:
+                        run = self.run(SEARCH_PEERS, "finetune", out, "--seconds", seconds)
+                        network, accuracy = run.result["network"], run.result["test_accuracy"]
+                    spent[side] += run.seconds
+                    print(f"  {side:10} {run.seconds:5.0f} s  {percent(accuracy)}  {network}", flush=True)
+                    if accuracy >= goal:
+                        climbing.remove(side)
+            totals = (f"{side} {'over ' * (side in climbing)}{total:.0f} s" for side, total in spent.items())
+            print(f"Seed {seed}, to {percent(goal)}: {', '.join(totals)}, ratio {spent['fine-tune'] / spent[OURS]:.2f}")
 
     def trials(self) -> None:
         files = [self.file(f"trial-{number}", keys) for number, keys in enumerate(TRIALS[: self.args.count])]
@@ -251,8 +292,8 @@ def main() -> None:
     parser.add_argument("--forms", nargs="+", choices=FORMS, help="the peers for throughput and trials")
     parser.add_argument("--seconds", type=float, help="of each repeat of throughput")
     parser.add_argument("--count", type=int, help="run only the first so many trials")
-    parser.add_argument("--target", type=float, help="validation accuracy, from 0 to 1")
-    parser.add_argument("--ladder", type=int, nargs="+", help="our lengths in epochs to try for target")
+    parser.add_argument("--target", type=float, help="accuracy, from 0 to 1")
+    parser.add_argument("--ladder", type=int, nargs="+", help="lengths to try: epochs for target, seconds for search")
     parser.add_argument("--set", action="append", default=[], help="a setting of ours for train and target")
     given = parser.parse_args()
     device = pick_device("cpu" if given.comparison in ("predict", "busy") else given.device)

@@ -2,10 +2,11 @@
 
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
-from threading import Barrier
 from typing import Any
 
 import numpy as np
@@ -75,37 +76,41 @@ def _peer(form: str, arch: Any, data: Path, device: torch.device) -> Stepper:
     return loop.step, loop.batch
 
 
-def _measure(
-    form: str, arch: Any, data: Path, device: torch.device, seconds: float, repeats: int, together: Barrier
-) -> list[float]:
+@cache
+def _warmed_up(form: str, arch: Any, data: Path, device: torch.device) -> Stepper:
+    step, images = (_peer if form in FORMS else _ours)(form, arch, data, device)
+    for _ in range(GPU_WARM_UP_STEPS if form == OURS and device.type == "cuda" else WARM_UP_STEPS):
+        step()
+    return step, images
+
+
+def _rate(form: str, arch: Any, data: Path, device: torch.device, seconds: float) -> float:
     def now() -> float:
         if device.type != "cpu":
             torch.accelerator.synchronize()
         return time.perf_counter()
 
-    try:
-        step, images = (_peer if form in FORMS else _ours)(form, arch, data, device)
-        for _ in range(GPU_WARM_UP_STEPS if form == OURS and device.type == "cuda" else WARM_UP_STEPS):
-            step()
-        rates = []
-        for _ in range(repeats):
-            together.wait()
-            began, steps = now(), 0
-            while not steps or time.perf_counter() - began < seconds:
-                step()
-                steps += 1
-            rates.append(steps * images / (now() - began))
-    except BaseException:
-        together.abort()
-        raise
-    return rates
+    step, images = _warmed_up(form, arch, data, device)
+    began, steps = now(), 0
+    while not steps or time.perf_counter() - began < seconds:
+        step()
+        steps += 1
+    return steps * images / (now() - began)
 
 
-def rates(form: str, arch: Any, data: Path, device: torch.device, seconds: float, repeats: int) -> list[float]:
-    """Return the device's images a second in each repeat, summed over the trials that share it."""
-    sharing = FORMS[form].sharing(device) if form in FORMS else 1
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(sharing, context) as pool:
-        settings = (form, arch, data, device, seconds, repeats, manager.Barrier(sharing))
-        trials = [pool.submit(_measure, *settings) for _ in range(sharing)]
-        return [sum(repeat) for repeat in zip(*(trial.result() for trial in trials), strict=True)]
+@contextmanager
+def training(form: str, arch: Any, data: Path, device: torch.device) -> Iterator[Callable[[float], float]]:
+    """Yield a function that trains for some seconds, and returns the images a second of all trials on the device.
+
+    The processes stay warm between calls, so that several forms can be timed in turn.
+    """
+    sharing, context = FORMS[form].sharing(device) if form in FORMS else 1, multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        workers = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(sharing)]
+
+        def rate(seconds: float) -> float:
+            trials = [worker.submit(_rate, form, arch, data, device, seconds) for worker in workers]
+            return sum(trial.result() for trial in trials)
+
+        rate(0)
+        yield rate

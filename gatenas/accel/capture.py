@@ -5,7 +5,7 @@ import os
 import random
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,12 @@ class StepRunner:
     """
 
     def __init__(
-        self, network: nn.Module, state: Sequence[list[Tensor]], kind: Any, device: torch.device, capture: bool = True
+        self,
+        network: nn.Module,
+        state: Sequence[list[Tensor]],
+        kind: object,
+        device: torch.device,
+        capture: bool = True,
     ) -> None:
         self.network, self.device = network, device
         self.capture = capture and device.type == "cuda" and not is_eager()
@@ -71,7 +76,7 @@ class StepRunner:
         self.compiled = True
         self.reset()
 
-    def uncompiled(self) -> Any:
+    def uncompiled(self) -> AbstractContextManager[object]:
         """Return a context in which compiled units run eagerly, so that validation compiles nothing."""
         return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
@@ -83,7 +88,7 @@ class StepRunner:
                 before = _python_state(self.network, self.device) if watched else None
                 step()
                 if watched and _python_state(self.network, self.device) != before:
-                    self._give_up("capture", "a step changes Python values, which a graph would freeze")
+                    self._give_up("capture", "its forward pass changes Python state, which a graph would not replay")
 
         def run_eagerly() -> None:
             with self.uncompiled():
@@ -152,15 +157,15 @@ def _units(module: nn.Module) -> Iterator[nn.Module]:
         yield from [child] if isinstance(child, Unit | MultiScaleBlock) else _units(child)
 
 
-def _python_state(network: nn.Module, device: torch.device) -> list[Any]:
+def _python_state(network: nn.Module, device: torch.device) -> list[object]:
     """Return what a replay cannot change: each layer's attributes, and the host's random generators."""
 
-    def frozen(value: Any) -> Any:
+    def snapshot(value: object) -> object:
         if isinstance(value, dict | list | tuple):
-            return [frozen(item) for item in (value.items() if isinstance(value, dict) else value)]
+            return [snapshot(item) for item in (value.items() if isinstance(value, dict) else value)]
         return repr(value) if isinstance(value, int | float | str | np.generic | np.ndarray) else id(value)
 
     draws_on_host = generator_of(device) is not torch.default_generator
     _, numpy_key, numpy_position, *_ = np.random.get_state()
     generators = random.getstate(), hash(bytes(numpy_key)), numpy_position  # type: ignore[arg-type]
-    return [frozen(list(map(vars, network.modules()))), generators, draws_on_host and torch.get_rng_state().tolist()]
+    return [snapshot(list(map(vars, network.modules()))), generators, draws_on_host and torch.get_rng_state().tolist()]

@@ -53,10 +53,9 @@ def pick_device(name: str | None) -> torch.device:
         return torch.device(next(kind for kind, count in counts.items() if count))
     if kind not in counts or not (index or "0").isdecimal():
         raise GatenasError(f"--device {name}: choose cpu, cuda, cuda:N or mps.")
-    if (needed := int(index or 0) + 1) > counts[kind]:
-        raise GatenasError(
-            f"--device {name} needs {needed} {kind} device(s); there are {counts[kind]}. {problem}".strip()
-        )
+    if int(index or 0) >= counts[kind]:
+        seen = f"{counts[kind]} {kind} device{'s' * (counts[kind] != 1)}"
+        raise GatenasError(f"--device {name} is not available: PyTorch sees {seen}. {problem}".strip())
     return torch.device(str(name).lower())
 
 

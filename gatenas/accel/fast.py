@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +63,7 @@ def _small_maps_in_float32(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Te
 
 def _attach(layer: nn.Module, device: torch.device, foreign: bool) -> list[str]:
     """Give the layer the attributes that switch on its fast forms, and return their names."""
-    attributes: dict[str, Any] = {}
+    attributes: dict[str, object] = {}
     if type(layer) is nn.Conv2d and is_thin_strided(layer):
         attributes["forward"] = partial(subsampled_conv, layer)
     if isinstance(layer, nn.Conv2d) and device.type == "cpu" and not is_eager():

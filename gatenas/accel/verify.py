@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +25,7 @@ Groups = Sequence[list[Tensor]]
 class StepCheck:
     """Takes a step in its fast form, and undoes it if that fails or differs from the eager form."""
 
-    def __init__(self, network: nn.Module, state: Groups, kind: Any, device: torch.device) -> None:
+    def __init__(self, network: nn.Module, state: Groups, kind: object, device: torch.device) -> None:
         self._network, self._state, self.kind, self._device = network, state, kind, device
 
     def run(self, path: str, compiled: bool, fast: Callable[[], None], eager: Callable[[], None]) -> str | None:

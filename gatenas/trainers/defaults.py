@@ -1,9 +1,9 @@
 """The parts of a recipe that follow from the data, the network and the device."""
 
 import math
-from typing import Any
 
 from gatenas.data.images import Images
+from gatenas.records import Settings
 from gatenas.space.network import inner_shape
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
@@ -76,7 +76,7 @@ def economical(recipe: Recipe, architecture: Architecture, images: Images, on_gp
     _, height, width = inner_shape(architecture, images.shape)
     long_enough = (recipe.epochs or 0) * len(images.train) >= (10**6 if on_gpu else 2 * 10**4)
     pays = architecture.from_scratch and min(height, width) >= 32 and long_enough
-    wanted: dict[str, Any] = {"progressive": pays}
+    wanted: Settings = {"progressive": pays}
     resolved = resolve(recipe, architecture, images, on_gpu)
     assert resolved.epochs and resolved.batch_size and resolved.lr
     steps = resolved.epochs * len(images.train) / resolved.batch_size
@@ -94,7 +94,7 @@ def economical(recipe: Recipe, architecture: Architecture, images: Images, on_gp
 def augmented(recipe: Recipe, architecture: Architecture, flip: bool, crop: bool) -> Recipe:
     """Turn on as much of the allowed augmentation as a run this long profits from. Keys already set stay."""
     epochs = recipe.epochs or 0
-    wanted: dict[str, Any]
+    wanted: Settings
     if architecture.fine_tuned:
         wanted = {"flip": flip and epochs >= 2, "crop": "photo" if crop and epochs >= 4 else None}
     else:

@@ -121,7 +121,7 @@ class FrozenStages:
 
     @torch.no_grad()
     def _activations(self, images: Callable[[], Tensor], module: int, scale: float, rows: Rows | None) -> Activations:
-        def compute(index: Any) -> Activations:
+        def compute(index: Tensor | slice) -> Activations:
             x = self.network.prepare(images()[index], scale, module)
             chunk = max(4, CHUNK_PIXELS // x[0, 0].numel() // 4 * 4) if self.cache else len(x)
             parts = [self.trunks[module].run(part, stop=self.stops[module]) for part in x.split(chunk)]

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from gatenas.records import CurvePoint, ModuleRemoval, ModuleRow
+from gatenas.records import CurvePoint, ModuleRemoval, ModuleRow, Settings
 from gatenas.schema import digest
 from gatenas.space.fingerprints import file_hash, module_hash
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from gatenas.space.network import Network
 
 Checkpoint = bytes
@@ -39,7 +41,7 @@ class Job:
     start: "Network | None" = field(default=None, compare=False)
     """A trained network to go on from, which is copied."""
     teacher: "Network | None" = field(default=None, compare=False)
-    own: tuple[Any, ...] = field(default=(), compare=False)
+    own: tuple["nn.Module", ...] = field(default=(), compare=False)
     """The user's modules, for `trunk: own`."""
     parent: str | None = None
     """The key of the job, or of the stored tensors, whose weights this job starts from."""
@@ -65,7 +67,7 @@ class Job:
         sources += [] if self.start else [file_hash(path) for path in self.architecture.weights_files]
         return digest(self.architecture.identity, self.recipe.to_dict(), settings, weights.hexdigest(), *sources)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Settings:
         """Return the job as plain data, without any networks that it carries."""
         names = ("seed", "seconds", "val_images", "validations", "prune", "keep_weights")
         settings = {name: getattr(self, name) for name in names}
@@ -73,13 +75,13 @@ class Job:
         return {"architecture": self.architecture.to_dict(), "recipe": self.recipe.to_dict(), **settings}
 
     @classmethod
-    def parse(cls, values: dict[str, Any]) -> "Job":
+    def parse(cls, values: Settings) -> "Job":
         """Undo `to_dict`."""
         settings = dict(values)
         return cls(Architecture.parse(settings.pop("architecture")), Recipe.parse(settings.pop("recipe")), **settings)
 
 
-def whole_job(architecture: Architecture, recipe: Recipe, seed: int, own: Sequence[Any] = ()) -> Job:
+def whole_job(architecture: Architecture, recipe: Recipe, seed: int, own: Sequence["nn.Module"] = ()) -> Job:
     """Return a job whose model is wanted, validated often enough for a curve but at most every other epoch."""
     validations = max(1, min(10, int((recipe.epochs or 0) / 2)))
     return Job(architecture, recipe, seed, validations=validations, keep_weights=True, own=tuple(own))

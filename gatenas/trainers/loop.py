@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,6 +38,7 @@ STEPS_PER_SYNC = 64
 CHECKPOINT_SECONDS = 20.0
 SEED_STRIDE = 1_000_003
 """A step draws its dropout from `seed * SEED_STRIDE + step`, so that no two jobs, and no resume, disturb it."""
+LOWER_RATE = "Lower the learning rate with --set recipe.lr=RATE"
 
 
 class Trainer:
@@ -58,18 +58,16 @@ class Trainer:
         stages = job.recipe.freeze or 0
         self.eval_layers = start.freeze(self.network, stages)
         self.frozen = None if is_eager() else FrozenStages.of(self.network, stages, dataset.activations)
-        self.teacher_logits, self.fast_forms = ActivationCache(), ExitStack()
+        self.teacher_logits, self.fast_paths = ActivationCache(), ExitStack()
         for network in filter(None, (self.network, self.teacher)):
-            self.fast_forms.enter_context(accelerated(network.eval(), self.device))
+            self.fast_paths.enter_context(accelerated(network.eval(), self.device))
         self.layout, bf16 = memory_format(self.device), has_bf16(self.device) and not job.quantized
         self.autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
         self.optimiser = start.optimiser_for(job, self.network)
 
         restored = checkpoints.load(checkpoint, self._tensors()) if checkpoint else None
         if checkpoint and not restored:
-            say(
-                f"Restarting {job.architecture.label} from its first step, since job {job.key}'s checkpoint is damaged."
-            )
+            say(f"Restarting {job.architecture.label}: the checkpoint of job {job.key} is damaged.")
         self.state = restored or checkpoints.State(list(range(job.architecture.modules)))
         self.recipe = recipe = self._shrink_batch(job.recipe, batch_size)
         assert recipe.epochs and recipe.batch_size, "the recipe must be resolved"
@@ -152,7 +150,7 @@ class Trainer:
 
     @torch.no_grad()
     def _teach(self, images: Callable[[], Tensor], rows: Rows | None) -> Tensor:
-        def logits(index: Any) -> tuple[Tensor]:
+        def logits(index: Tensor | slice) -> tuple[Tensor]:
             assert self.teacher
             parts = images()[index].split(inference.batch_size(self.teacher))
             return (torch.cat([self.teacher(part) for part in parts]),)
@@ -164,7 +162,7 @@ class Trainer:
     def run(self) -> Iterator[Update | None]:
         """Train, yielding after every step: an update after every few steps, and last the outcome."""
         outcome, earlier = self.state.outcome, self.state.outcome.seconds
-        with self.fast_forms, free_cores_only(self.device) as set_threads:
+        with self.fast_paths, free_cores_only(self.device) as set_threads:
             yield from self._train(set_threads)
             yield from self._before_host_work()
             self._record(self._cut(self._validate()))
@@ -194,7 +192,7 @@ class Trainer:
                 yield None
             loss, *shares = (self.totals[: 1 + len(state.active)] / steps).tolist()
             if not math.isfinite(loss):
-                raise FloatingPointError("training diverged: the loss is not finite. Lower recipe.lr")
+                raise FloatingPointError(f"training diverged: the loss is not finite. {LOWER_RATE}")
             seconds = time.monotonic() - began
             outcome.step_seconds += seconds
             if warm:
@@ -298,7 +296,7 @@ class Trainer:
         self._training_mode()
         logits, gates = torch.cat([v.logits for v in votes], 1).cpu(), torch.cat([v.gates for v in votes], 1).cpu()
         if not logits.isfinite().all():
-            raise FloatingPointError("training diverged: the outputs are not finite. Lower recipe.lr")
+            raise FloatingPointError(f"training diverged: the outputs are not finite. {LOWER_RATE}")
         return Votes(logits, gates, self.network.spec.gate)
 
     def _training_mode(self) -> None:

@@ -5,6 +5,7 @@ They use `torch.optim`'s functions, since the first use of its classes imports t
 
 from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +21,8 @@ SGD_RATE = 5.0
 """Under Muon, what is not a filter takes Nesterov SGD at this multiple of the rate."""
 ZERO_FILTER_RATE = 1e-3
 """Muon cannot rescale a filter that starts as zeros, so that takes AdamW at this rate."""
-ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+_adam = partial(adam, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False, fused=True)
+_sgd = partial(sgd, dampening=0, maximize=False, fused=True)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -105,27 +107,30 @@ class Optimiser:
         torch.mul(self.peak_rates, factor, out=self._rates)
         for (group, members), rate in zip(self._groups.items(), self._rates, strict=True):
             if weights := [weight for weight in members if weight.grad is not None]:
-                state = {key: [self._state[weight][key] for weight in weights] for key in self._state[weights[0]]}
-                self._update(
-                    group,
-                    rate * ramp.floor() if group.waits else rate,
-                    weights,
-                    [weight.grad for weight in weights],
-                    state,
-                )
+                self._update(group, rate * ramp.floor() if group.waits else rate, weights)
         self.clear()
 
-    def _update(self, group: Group, rate: Any, weights: list[Any], grads: list[Any], state: dict[str, Any]) -> None:
-        common: dict[str, Any] = {"lr": rate, "weight_decay": group.weight_decay, "maximize": False, "fused": True}
+    def _update(self, group: Group, rate: Any, weights: list[Any]) -> None:
+        grads, decay = [weight.grad for weight in weights], group.weight_decay
+        state = {key: [self._state[weight][key] for weight in weights] for key in self._state[weights[0]]}
         if group.algorithm == "muon":
             muon(weights, grads, state["momentum"], rate)
         elif group.algorithm in ("sgd", "nesterov"):
             nesterov = group.algorithm == "nesterov" and self._momentum > 0
-            momenta = state["momentum_buffer"] if self._momentum else []
-            sgd(weights, grads, momenta, momentum=self._momentum, dampening=0, nesterov=nesterov, **common)
+            momenta: list[Any] = state["momentum_buffer"] if self._momentum else []
+            _sgd(weights, grads, momenta, lr=rate, weight_decay=decay, momentum=self._momentum, nesterov=nesterov)
         else:
             moments, decoupled = (state["exp_avg"], state["exp_avg_sq"]), group.algorithm == "adamw"
-            adam(weights, grads, *moments, [], state["step"], decoupled_weight_decay=decoupled, **ADAM | common)
+            _adam(
+                weights,
+                grads,
+                *moments,
+                [],
+                state["step"],
+                lr=rate,
+                weight_decay=decay,
+                decoupled_weight_decay=decoupled,
+            )
 
     def clear(self) -> None:
         """Forget the gradients."""

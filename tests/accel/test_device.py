@@ -6,7 +6,7 @@ from gatenas.errors import GatenasError
 
 
 def test_a_device_that_is_not_there_is_refused_with_both_numbers():
-    with pytest.raises(GatenasError, match=rf"needs 100 cuda.*there are {device.gpu_count()}"):
+    with pytest.raises(GatenasError, match=rf"cuda:99 is not available: PyTorch sees {device.gpu_count()} cuda"):
         device.pick_device("cuda:99")
 
 

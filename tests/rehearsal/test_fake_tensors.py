@@ -66,7 +66,7 @@ def fake_step(job, images):
         fake_gpu(),
     ):
         trainer = loop.Trainer(job, dataset, capture=False)
-        with mock.patch.object(torch.nn.Module, "to"), trainer.fast_forms:  # fake tensors cannot move back
+        with mock.patch.object(torch.nn.Module, "to"), trainer.fast_paths:  # fake tensors cannot move back
             trainer._training_mode()
             trainer._load_steps(None)
             trainer.step()

@@ -275,7 +275,7 @@ def test_a_damaged_checkpoint_costs_only_its_steps(tiny, tiny_job, monkeypatch, 
         with caplog.at_level("INFO", "gatenas"):
             *_, resumed = Trainer(job, DeviceDataset(tiny, CPU), damaged).run()
         assert resumed.outcome.weights == last.outcome.weights
-    assert caplog.text.count("checkpoint is damaged") == 4
+    assert caplog.text.count("is damaged") == 4
 
 
 def test_a_job_can_go_on_with_a_smaller_batch(tiny, tiny_job, monkeypatch):

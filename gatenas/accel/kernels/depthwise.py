@@ -170,9 +170,9 @@ def depthwise(
     y = blank(count, channels, window.rows, window.columns, x.dtype)
     taps = weight.reshape(-1, LANES, side * side).mT.contiguous()
     pitch = max(window.left + width, (round_up(window.columns, BLOCK) - 1) * stride + side)
-    stats = (norm.statistics(x) if norm else 0 for norm in (before, after))
+    stats = [norm.statistics(x) if norm else x for norm in (before, after)]
     constants = {"before": before.activation if before else "", "after": after.activation if after else ""}
-    given = *buffers(side * pitch * channels), x, y, taps, *stats, *x.shape, *place, pitch
+    given: list[Tensor | int] = [*buffers(side * pitch * channels), x, y, taps, *stats, *x.shape, *place, pitch]
     _convolve(*given, side=side, stride=stride, bfloat16=x.dtype is torch.bfloat16, **constants)
     return y
 
@@ -192,6 +192,6 @@ class Depthwise(torch.autograd.Function):
         taps, side, (stride, *place) = weight.flatten(1).T.contiguous(), weight.shape[2], ctx.window
         dx, sums = torch.empty_like(x), weight.new_empty(torch.get_num_threads(), *taps.shape)
         scratch = buffers(3 * LANES * (x.shape[2] + side - 1) * (x.shape[3] + side - 1))
-        given = *scratch, x, dense(dy), taps, dx, sums, *x.shape, *place
+        given: list[Tensor | int] = [*scratch, x, dense(dy), taps, dx, sums, *x.shape, *place]
         _gradients(*given, side=side, stride=stride, bfloat16=x.dtype is torch.bfloat16)
         return dx, sums.sum(0).T.reshape(weight.shape), None

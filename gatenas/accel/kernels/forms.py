@@ -7,9 +7,10 @@ not what the kernel was written for.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -68,7 +69,8 @@ def _forms(layer: nn.Module) -> dict[str, Form]:
         ChannelsSort: _channels_sort,
         GlobalMean: _global_mean,
         f"{BLOCKS}.SqueezeExcite": _squeeze_excite,
-    } | {f"{BLOCKS}.{name}": _timm_block for name in BLOCK_LAYERS}
+        **{f"{BLOCKS}.{name}": _timm_block for name in BLOCK_LAYERS},
+    }
     form = forms.get(type(layer)) or forms.get(_class_name(layer))
     return {"forward": form} if form else {}
 
@@ -192,7 +194,8 @@ def _has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
-class _NormStep(NamedTuple):
+@dataclass(slots=True)
+class _NormStep:
     """A BatchNorm with its activation, and the layers that it stands for."""
 
     norm: Norm
@@ -206,13 +209,14 @@ class _NormStep(NamedTuple):
         return x
 
 
-def _steps(layers: Iterable[Any]) -> Iterator[Callable[[Tensor], Tensor]]:
-    pairs = pairwise([*layers, None])
+def _steps(layers: Iterable[nn.Module]) -> Iterator[Callable[[Tensor], Tensor]]:
+    pairs: Iterator[tuple[Any, Any]] = pairwise([*layers, None])
     for layer, after in pairs:
-        if not isinstance(layer, nn.BatchNorm2d) or _has_hooks(layer):
+        if _has_hooks(layer):
             yield layer
         elif type(layer) is nn.BatchNorm2d and (activation := _activation(after)):
-            yield _NormStep(Norm(layer, activation), (layer, next(pairs)[0]))
+            yield _NormStep(Norm(layer, activation), (layer, after))
+            next(pairs)
         elif _class_name(layer) == NORM_ACT and type(layer.drop) is nn.Identity and _activation(layer.act):
             yield _NormStep(Norm(layer, type(layer.act).__name__), (layer,))
         else:
@@ -223,38 +227,23 @@ def _chain(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
     """Run layers in turn, and a BatchNorm inside the convolution next to it where a kernel can."""
     steps = list(_steps(layers))
     while steps:
-        match steps:
-            case [_NormStep(before), conv, _NormStep(after), *rest] if (
-                y := _fused_depthwise(conv, x, before, after)
-            ) is not None:
-                pass
-            case [conv, _NormStep(after), *rest] if (y := _fused_depthwise(conv, x, None, after)) is not None:
-                pass
-            case [_NormStep(before), conv, *rest] if (y := _fused_winograd(conv, x, before)) is not None:
-                pass
-            case [step, *rest]:
-                y = step(x)
-        x, steps = y, rest
+        x, taken = _fused(x, *steps[:3]) or (steps[0](x), 1)
+        del steps[:taken]
     return x
 
 
-def _is_plain_conv(layer: Any) -> bool:
-    return (type(layer) in (Conv, nn.Conv2d) or _class_name(layer) == SAME_CONV) and not _has_hooks(layer)
-
-
-def _fused_depthwise(conv: Any, x: Tensor, before: Norm | None, after: Norm) -> Tensor | None:
-    if torch.is_grad_enabled() or not _is_plain_conv(conv) or not (window := _window(conv, x)):
+def _fused(x: Tensor, first: Any, second: Any = None, third: Any = None) -> tuple[Tensor, int] | None:
+    """Return what one kernel makes of the next two or three steps, and how many they are."""
+    before, conv, after = (first.norm, second, third) if isinstance(first, _NormStep) else (None, first, second)
+    if not (type(conv) in (Conv, nn.Conv2d) or _class_name(conv) == SAME_CONV) or _has_hooks(conv):
         return None
-    fixed = all(not norm.layer.training and _suits_norm(norm.layer, x) for norm in (before, after) if norm)
-    return depthwise(dense(_autocast(x)), conv.weight, window, before, after) if fixed else None
-
-
-def _fused_winograd(conv: Any, x: Tensor, before: Norm) -> Tensor | None:
-    layer = before.layer
-    if before.activation != "ReLU" or layer.num_features % LANES or not _is_plain_conv(conv):
-        return None
-    suits = _suits_winograd(conv, x) and _suits_norm(layer, x)
-    return Winograd.apply(x, conv.weight, before, layer.weight, layer.bias) if suits else None
+    if isinstance(after, _NormStep) and not torch.is_grad_enabled() and (window := _window(conv, x)):
+        layers = [norm.layer for norm in (before, after.norm) if norm]
+        if all(not layer.training and _suits_norm(layer, x) for layer in layers):
+            return depthwise(dense(_autocast(x)), conv.weight, window, before, after.norm), 1 + len(layers)
+    if before and before.activation == "ReLU" and _suits_winograd(conv, x) and _suits_norm(layer := before.layer, x):
+        return None if x.shape[1] % LANES else (Winograd.apply(x, conv.weight, before, layer.weight, layer.bias), 2)
+    return None
 
 
 def _unit(unit: Unit, x: Tensor) -> Tensor | None:
