@@ -115,7 +115,7 @@ def test_changed_data_still_checks_an_export_but_never_guides_a_prune(run, model
     fewer.write_text("\n".join((photos / "labels.csv").read_text().splitlines()[:-1]))
     assert gatenas.export(model, data=fewer, out="elsewhere").agreement == 1
     status, _, err = run("prune", model.path, "--keep", 1, "--data", fewer)
-    assert (status, "not as it was" in err) == (2, True)
+    assert (status, "has changed since" in err) == (2, True)
 
 
 def test_class_names_stay_text_in_a_terminal_and_a_notebook(run, model):

@@ -123,13 +123,12 @@ class _Plan:
 
 def _between_arms(arms: dict[str, Config], data: Data, seeds: int, out: Location | None) -> _Plan:
     from gatenas.data.loading import load
-    from gatenas.deploy.provenance import options_for_run
     from gatenas.experiments.compare import measure, train
     from gatenas.trainers.job import whole_job
 
     first = next(iter(arms.values()))
     images, numbers = (
-        load(data, options_for_run(Path(out) if out else None, first.data)),
+        load(data, inputs.options_for_run(Path(out) if out else None, first.data)),
         range(first.seed, first.seed + seeds),
     )
 

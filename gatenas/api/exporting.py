@@ -76,11 +76,12 @@ def export(
     model = inputs.open_model(source, modules)
     from gatenas.exporting.exporter import export_model
 
-    limits, suffix = card.limits if format != "pt2" else None, get_target(format).suffix
+    target = get_target(format)
+    limits, suffix = card.limits if "int8" in target.precisions else None, target.suffix
     precision: Precision = "fp16" if fp16 else "int8" if int8 or (limits is not None and limits.int8) else "float32"
     path = Path(out or model.path or ".")
     if path.suffix != suffix:
-        path /= f"model{'.native' * (native_size and format == 'onnx')}{'.int8' * int8}{'.fp16' * fp16}{suffix}"
+        path /= f"model{'.native' * (native_size and not target.embedded)}{'.int8' * int8}{'.fp16' * fp16}{suffix}"
     if (path.parent / CARD).is_file() and not (model.path and path.parent.samefile(model.path)):
         raise GatenasError(f"{path.parent} already holds something else: another model. Choose another --out.")
     native_size = native_size or bool(limits and limits.max_ram)

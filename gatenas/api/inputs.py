@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from gatenas.data.images import Images
+    from gatenas.data.options import DataOptions
     from gatenas.deploy.model import Model
     from gatenas.trainers.job import Executor
 
@@ -52,6 +54,15 @@ def output_folder(out: Location | None, name: str, kind: str, identity: Mapping[
             continue
         break
     return folder
+
+
+def options_for_run(folder: Location | None, options: DataOptions) -> DataOptions:
+    """Return `options`, set to read and split as format 1 did if `folder` holds a run of that format."""
+    try:
+        is_format_1 = folder is not None and json.loads(Path(folder, "run.json").read_bytes())["format"] == 1
+    except (OSError, ValueError, KeyError, TypeError):  # Whoever claims the folder says what is wrong with it.
+        return options
+    return options.changed(format=1) if is_format_1 else options
 
 
 def refuse_early(out: Location | None, kind: str) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gatenas.accel.eager import eager_mode, is_eager
 from gatenas.api import inputs
 from gatenas.api.inputs import Location
 from gatenas.deploy.card import model_folder
+from gatenas.deploy.records import Prediction
 from gatenas.errors import GatenasError
 from gatenas.progress import say
 from gatenas.reports.layouts.deployment import predictions as predictions_layout
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 def _rows(
     model: Location | Model, files: Iterable[Path], top_k: int, modules: Sequence[nn.Module], device: str | None
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Prediction]:
     """Predict with the model's ONNX file where it will do, which saves importing torch."""
     from gatenas.data.folders import image_files
     from gatenas.deploy.predict_files import from_onnx_file, predictions
@@ -50,7 +51,7 @@ def stream_predictions(
     top_k: int = 1,
     modules: Sequence[nn.Module] = (),
     device: str | None = None,
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Prediction]:
     """Yield `predict`'s rows one by one, in constant memory. An unreadable file's row has `path` and `error`."""
     files = [Path(paths)] if isinstance(paths, str | os.PathLike) else map(Path, paths)
     if top_k < 1:
@@ -64,7 +65,11 @@ def stream_predictions(
             answered = True
         yield row
     if not answered:
-        raise GatenasError("None of the files could be read." if failed else "There are no pictures in what was given.")
+        raise GatenasError(
+            "None of the files could be read."
+            if failed
+            else "No pictures were found. Give image files, or folders of them."
+        )
 
 
 @live_view()

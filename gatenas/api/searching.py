@@ -69,12 +69,11 @@ def run_search(
     from gatenas.data.loading import data_name, load
     from gatenas.data.parallel import importing_meanwhile
     from gatenas.deploy.latency_command import LatencyCommand
-    from gatenas.deploy.provenance import options_for_run
 
     folder = inputs.RESULTS / data_name(data, settings.data) if out is None else Path(out)
     command = LatencyCommand(latency_command) if latency_command else None
     with importing_meanwhile("gatenas.search.coordinator", *[] if settings.search.scratch else ["timm"]):
-        images = load(data, options_for_run(folder, settings.data))
+        images = load(data, inputs.options_for_run(folder, settings.data))
     from gatenas.reports.page import write_report
     from gatenas.search.coordinator import Reporter, search
 

@@ -60,14 +60,14 @@ def train(
     inputs.refuse_early(out, "train")
     from gatenas.data.loading import load
     from gatenas.data.parallel import importing_meanwhile
-    from gatenas.deploy.provenance import grown_images, options_for_run
+    from gatenas.deploy.provenance import grown_images
 
     spec = card.architecture if card else settings.architecture
     with importing_meanwhile("gatenas.runs.single", *["timm"] * spec.from_library):
         if card:
             images = grown_images(card, data, settings.data)
         else:
-            images = load(data, options_for_run(os.fspath(out) if out else None, settings.data))
+            images = load(data, inputs.options_for_run(os.fspath(out) if out else None, settings.data))
     previous = None if start is None else inputs.open_model(start, modules)
     if previous and previous.path and out is not None and Path(out).resolve().is_relative_to(previous.path.resolve()):
         raise GatenasError(f"--out {out} is within the old model's folder, which is never changed. Choose another.")

@@ -8,7 +8,7 @@ from pydantic import Field
 from gatenas.data.options import DataOptions, StoredSplit
 from gatenas.errors import GatenasError
 from gatenas.files import not_found, read_yaml, write_json, write_yaml
-from gatenas.records import History, ModelMetrics
+from gatenas.records import History, ModelMetrics, Settings
 from gatenas.schema import AsStored, Schema
 from gatenas.space.limits import Limits
 from gatenas.space.recipe import Recipe
@@ -74,7 +74,7 @@ class Card(Schema):
         """Return a validated copy with some keys replaced."""
         return super().changed(**{"split": self.split} | changes)
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Settings:
         """Return the settings that train this architecture again, with none of its modules pruned."""
         recipe = self.recipe.changed(sparsity=0, keep=None)
         return {"architecture": self.architecture.to_dict(), "recipe": recipe.to_dict()}
@@ -84,9 +84,8 @@ class Card(Schema):
         if self.split:
             write_json(folder / SPLIT, self.split.to_dict())
         content = self.to_dict() | {"architecture": self.architecture.to_dict()}
-        content["fingerprint"] = content.pop(
-            "fingerprint"
-        )  # half a YAML file still parses, so a required key goes last
+        # Half a YAML file still parses, so a required key goes last.
+        content["fingerprint"] = content.pop("fingerprint")
         write_yaml(folder / CARD, content)
 
     @classmethod

@@ -30,7 +30,7 @@ FUSES_INTO = {
 }
 RESCALED = {"hardswish": 1, "silu": 7}
 """How many of a network's first such activations int8 writes as x * gate(layer(x)): see `int8.lowering`."""
-RESCALED_SHARE = 0.15
+RESCALED_SHARE = 0.5
 """Of all such activations' channels, how many more it may write so, wherever they turn out to need it."""
 NO_OPERATOR = {"permute", "contiguous", "clone", "float", "to", "dropout", "stack", "getitem", "zeros_like"}
 """They change only the layout or the type, or act on logits."""
@@ -89,7 +89,7 @@ class _Recorder(TorchFunctionMode):
     def __init__(self, image: Tensor, int8: bool) -> None:
         super().__init__()
         self.to_rescale = Counter(RESCALED if int8 else {})
-        self.smooth_channels = 0
+        self.smooth_widths: list[int] = []
         self.operators = [_Operator("input", [], image.numel())]
         self.source = {image: self.operators[0]}  # tensors hash by identity
 
@@ -111,7 +111,7 @@ class _Recorder(TorchFunctionMode):
         if name in NO_OPERATOR:
             return inputs[0]
         gate = inputs[0]
-        self.smooth_channels += output.shape[1] if name in RESCALED and output.dim() == 4 else 0
+        self.smooth_widths += output.shape[1:2] if name in RESCALED and output.dim() == 4 else ()
         if rescaled := self.to_rescale[name] > 0 and output.dim() == 4:
             self.to_rescale[name] -= 1
             gate = self._add("conv2d", inputs, size, output.shape[1], output.shape[1])
@@ -173,7 +173,7 @@ def footprint(network: Network, int8: bool) -> Footprint:
         spare = [one for one in operator.inputs if readers[one] == 1 and one.size == operator.size and one.inputs]
         if operator.name in IN_PLACE and spare:
             first_write[operator] = first_write.pop(spare[0])
-    rescaled = round(RESCALED_SHARE * recorder.smooth_channels) * int8
+    rescaled = round(RESCALED_SHARE * sum(recorder.smooth_widths)) * int8
     mirror = image.shape[3] ** 2 if network.spec.views > 1 and not int8 else 0
     width = 1 if int8 else 4
     return Footprint(
@@ -182,7 +182,7 @@ def footprint(network: Network, int8: bool) -> Footprint:
         + rescaled
         + features.shape[1] * int8 * network.spec.taps,
         constants=sum(operator.constants for operator in operators) + mirror,
-        operators=len(operators) * network.spec.views + rescaled // 64,
+        operators=len(operators) * network.spec.views + round(1.5 * len(recorder.smooth_widths)) * int8,
         classes=logits.shape[1],
         peak_ram_bytes=round(
             FRAGMENTATION

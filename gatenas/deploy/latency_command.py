@@ -42,9 +42,13 @@ class LatencyCommand:
             self.words = list(words)
             self.timeout = float(os.environ.get(TIMEOUT_VARIABLE, TIMEOUT_SECONDS))
         except ValueError as error:
-            raise GatenasError(f"--latency-command, or {TIMEOUT_VARIABLE}, cannot be read: {error}.") from None
+            raise GatenasError(
+                f"--latency-command cannot be read: {error}. Check its quotes, and {TIMEOUT_VARIABLE}."
+            ) from None
         if not self.words or not shutil.which(self.words[0]):
-            raise GatenasError(f"--latency-command: '{''.join(self.words[:1])}' is not a program that can be run.")
+            raise GatenasError(
+                f"--latency-command: '{''.join(self.words[:1])}' is not a program that can be run. Give its full path."
+            )
         named = [name for name in TARGETS if any(f"{{{name}}}" in word for word in self.words)]
         self.format = named[0] if named else "onnx"
         self.words += [] if named else ["{onnx}"]
@@ -58,6 +62,8 @@ class LatencyCommand:
         self.memory = folder / MEMORY
         with suppress(OSError, ValueError, TypeError):  # they can all be measured again
             self.answers |= dict(json.loads(self.memory.read_bytes()))
+        if self.answers:  # a search times some networks before it has a folder
+            write_json(self.memory, self.answers)
 
     def latency_ms(self, network_key: str, suffix: str, export: Callable[[], bytes]) -> float:
         """Return the latency of the file that `export` makes, unless `network_key` has been timed already."""

@@ -1,7 +1,7 @@
 """How well a model does on labelled images."""
 
 import math
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,21 @@ MAX_MATRIX_CLASSES = 1000
 _CHUNK_PROBABILITIES = 2**24
 
 
+ClassMetrics = TypedDict(
+    "ClassMetrics",
+    {
+        "class": str,
+        "support": int,
+        "precision": float,
+        "sensitivity": float,
+        "specificity": float,
+        "f1": float,
+        "mcc": float,
+    },
+)
+"""One class against the rest. An undefined ratio is 0."""
+
+
 class Metrics(TypedDict):
     """A model's figures on some images, as plain data. Intervals are at 95%."""
 
@@ -30,9 +45,12 @@ class Metrics(TypedDict):
     balanced_interval: list[float]
     classes: list[str]
     confusion: list[list[int]] | None
+    """A row for each true class."""
     confusions: list[list[int]]
-    per_class: list[dict[str, Any]]
+    """Its cells that are not 0, as [true, predicted, images]."""
+    per_class: list[ClassMetrics]
     macro: dict[str, float]
+    """Their unweighted means over the classes that are present or predicted."""
     mean_macs: NotRequired[float]
     macs: NotRequired[int]
 
@@ -76,18 +94,8 @@ def accuracy_with(model: Model, more: Split, accuracy: float, images: int, devic
     return (accuracy * images + evaluate_model(model, more, device)["accuracy"] * len(more)) / (images + len(more))
 
 
-def summarise(answers: NDArray[np.float32], labels: NDArray[np.int64], classes: tuple[str, ...]) -> Metrics:
-    """Return the metrics of N x classes probabilities.
-
-    The confusion matrix has a row for each true class. `confusions` lists its cells that are not 0, as [true,
-    predicted, images]. Per-class figures are one-versus-rest, and an undefined ratio counts as 0. `macro` is their
-    unweighted mean over the classes that are present or predicted.
-    """
-    return _summary(_top5(answers), labels, classes)
-
-
 def summarise_labels(predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: tuple[str, ...]) -> Metrics:
-    """Return the same from each image's predicted class alone, and so with no `top5`."""
+    """Return the metrics of each image's predicted class alone, and so with no `top5`."""
     return _summary(predicted[:, None], labels, classes) | {"top5": None}
 
 
@@ -127,7 +135,10 @@ def _summary(ranked: NDArray[np.int64], labels: NDArray[np.int64], classes: tupl
         "confusion": matrix,
         "confusions": np.column_stack([*np.divmod(cells, count), amounts]).tolist(),
         "per_class": [
-            {"class": name, "support": int(support[k])} | {key: float(values[k]) for key, values in figures.items()}
+            cast(
+                ClassMetrics,
+                {"class": name, "support": int(support[k])} | {key: float(figures[key][k]) for key in figures},
+            )
             for k, name in enumerate(classes)
         ],
         "macro": {key: float(values[support + called > 0].mean()) for key, values in figures.items()},

@@ -109,7 +109,7 @@ def load(path: str | Path, modules: Sequence[nn.Module] = ()) -> Model:
     folder = model_folder(path)
     card = Card.read(folder)
     if not (folder / WEIGHTS).is_file():
-        raise GatenasError(f"{folder} has no {WEIGHTS}.")
+        raise GatenasError(f"{folder} has no {WEIGHTS}. Restore it, or run the command that made this model again.")
     if modules and max(card.origins) >= len(modules):
         raise GatenasError(f"{folder} needs the whole list of modules that gate() was given, not {len(modules)}.")
     own = [modules[origin] for origin in card.origins] if modules else []
@@ -129,14 +129,3 @@ def _confidence(path: Path) -> Confidence:
             f"{path} is missing or damaged. Restore it, or run the command that made this model again."
         ) from None
     return confidence
-
-
-def is_whole_onnx(path: Path) -> bool:
-    """Return whether a file is an exported model that was not cut short."""
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        return bool(onnx.load(path).metadata_props)  # they come last in the file
-    except (OSError, DecodeError):
-        return False

@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from gatenas.deploy.footprint import footprint
 from gatenas.deploy.inference import as_input, batch_size, batches
 from gatenas.deploy.model import Model
 from gatenas.deploy.predict_files import Classifier, predictions
+from gatenas.deploy.records import Prediction
 from gatenas.deploy.runtime import Session
 from gatenas.deploy.stages import Step, cascade, macs_by_exit, stages_of
 from gatenas.records import CalibrationRecord
@@ -110,7 +110,7 @@ def calibrated(model: Model, images: Images, device: Device = None) -> Model:
 
 def predict_files(
     model: Model, paths: Iterable[str | Path], top_k: int = 1, device: Device = None
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Prediction]:
     """Yield `predictions` for each file, and for each picture in each folder."""
     predictor, files = Predictor(model, device), image_files(paths)
     macs = macs_by_exit(predictor.stages)

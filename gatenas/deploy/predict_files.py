@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from gatenas.data.decoding import Unreadable
 from gatenas.data.parallel import read_many
 from gatenas.deploy.card import CONFIDENCE, ONNX, WEIGHTS, Card
+from gatenas.deploy.records import Choice, Prediction
 from gatenas.deploy.runtime import Session
 from gatenas.hardware import cores
 
@@ -53,21 +53,19 @@ def from_onnx_file(folder: Path, card: Card) -> Classifier | None:
     return Classifier(run, float(stored["unsure_below"]), max(4, BATCH_PIXELS // (card.shape[1] * card.shape[2])))
 
 
-def predictions(classifier: Classifier, card: Card, files: Iterable[Path], top_k: int) -> Iterator[dict[str, Any]]:
-    """Yield a row for each file, in order and a batch at a time.
+def predictions(classifier: Classifier, card: Card, files: Iterable[Path], top_k: int) -> Iterator[Prediction]:
+    """Yield a row for each file, in order and a batch at a time."""
 
-    A row has `path`, `label`, `probability`, `unsure`, `top` and `macs`, or `path` and `error` for an unreadable file.
-    """
-
-    def answers(pixels: list[NDArray[np.uint8]]) -> Iterator[dict[str, Any]]:
+    def answers(pixels: list[NDArray[np.uint8]]) -> Iterator[Prediction]:
         found, macs = classifier.run(np.stack(pixels))
         ranked = np.argsort(-found, axis=1, kind="stable")[:, :top_k]
         for row, positions, cost in zip(found, ranked, macs, strict=True):
-            top = [{"label": card.classes[k], "probability": float(row[k])} for k in positions]
+            top = [Choice(label=card.classes[k], probability=float(row[k])) for k in positions]
             yield {**top[0], "unsure": bool(row[positions[0]] < classifier.unsure_below), "top": top, "macs": cost}
 
     decoded = read_many(files, card.shape, options=card.data)
     while batch := list(islice(decoded, classifier.batch_size)):
         rows = answers([result[0] for _, result in batch if not isinstance(result, Unreadable)])
         for path, result in batch:
-            yield {"path": str(path)} | ({"error": result.reason} if isinstance(result, Unreadable) else next(rows))
+            answer = Prediction(error=result.reason) if isinstance(result, Unreadable) else next(rows)
+            yield {"path": str(path), **answer}

@@ -1,9 +1,7 @@
 """What a model records of its images, and finding them again."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -35,15 +33,6 @@ def card_fields(images: Images) -> dict[str, Any]:
     }
 
 
-def options_for_run(folder: str | Path | None, options: DataOptions) -> DataOptions:
-    """Return `options`, set to read and split as format 1 did if `folder` holds a run of that format."""
-    try:
-        is_format_1 = folder is not None and json.loads(Path(folder, "run.json").read_bytes())["format"] == 1
-    except (OSError, ValueError, KeyError, TypeError):  # Whoever claims the folder says what is wrong with it.
-        return options
-    return options.changed(format=1) if is_format_1 else options
-
-
 def own_images(card: Card, data: Data = None, exact: bool = True) -> Images:
     """Return the images that a model was trained on, split as they were then. `data` says where they are now.
 
@@ -59,11 +48,11 @@ def own_images(card: Card, data: Data = None, exact: bool = True) -> Images:
         say(f"{images.name} has changed since training, but it still has all of the model's held-out images.")
     elif exact:
         raise GatenasError(
-            f"{images.name} is not as it was when this model was trained, so its validation images cannot be found "
-            "again. Give the original with --data, or train anew."
+            f"{images.name} has changed since this model was trained, so its validation images cannot be identified. "
+            "Give the original data with --data, or train again."
         )
     elif not card.split:
-        say(f"{images.name} is not as it was in training, so accuracy here may include images that the model has seen.")
+        say(f"Accuracy may include images that the model has seen: {images.name} has changed since training.")
     return images
 
 
@@ -82,7 +71,9 @@ def grown_images(card: Card, data: Data, options: DataOptions) -> Images:
     images = _load(card, data, options, EarlierSplit(stored, add_new=True))
     held_out = [split for name, split in images.splits.items() if name != "train"]
     if images.shape != card.shape or any(membership.is_in(split, stored, Side.TRAIN).any() for split in held_out):
-        raise GatenasError("These images were loaded and split without regard to the model. Give their source instead.")
+        raise GatenasError(
+            "These Images have their own split, not the model's. Pass the folder or file they came from."
+        )
     if not membership.is_in(images.train, stored, Side.TRAIN).any():
         say(
             f"{images.name} has none of the images that the model trained on. If it has resized or re-encoded "

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gatenas.errors import GatenasError
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
 
@@ -66,11 +67,11 @@ class Session:
         self.session = ort.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         self.names = [value.name for value in self.session.get_inputs()]
 
-    def feed(self, *inputs: Tensor) -> dict[str, Any]:
+    def inputs(self, *tensors: Tensor) -> dict[str, NDArray[Any]]:
         """Return tensors in the form that `session.run` takes."""
-        return {name: tensor.contiguous().numpy() for name, tensor in zip(self.names, inputs, strict=True)}
+        return {name: tensor.contiguous().numpy() for name, tensor in zip(self.names, tensors, strict=True)}
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         import torch  # `predict` does without
 
-        return tuple(map(torch.from_numpy, self.session.run(None, self.feed(*inputs))))
+        return tuple(map(torch.from_numpy, self.session.run(None, self.inputs(*inputs))))

@@ -51,6 +51,17 @@ def deliver(model: Model, images: Images, folder: Path, meter: CostMeter, device
     return replace(model, card=card)
 
 
+def is_whole_onnx(path: Path) -> bool:
+    """Return whether a file is an exported model that was not cut short."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return bool(onnx.load(path).metadata_props)  # they come last in the file
+    except (OSError, DecodeError):
+        return False
+
+
 def _device_latency(model: Model, val: Split, meter: CostMeter) -> float:
     """Return the latency that the user's command gives. With early exit, it is the mean over these images."""
     if not model.card.early_exit:

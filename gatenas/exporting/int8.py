@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
-from torch import Tensor, fx, nn
+from torch import fx
 
 from gatenas.data.images import Split
 from gatenas.deploy import confidence
@@ -14,11 +15,11 @@ from gatenas.deploy.stages import stage_inputs
 from gatenas.deploy.targets.base import Exportable
 from gatenas.exporting.qat import fine_tune
 from gatenas.progress import Status, show
-from gatenas.space.network import Network
+from gatenas.space.network import Network, inner_shape
 
-CALIBRATION_IMAGES = 64
-CLOSE_ENOUGH = 0.1
-"""Logits this near to the float ones, relative to their spread, change about 2% of the labels and little accuracy."""
+CALIBRATION_IMAGES, CALIBRATION_PIXELS = (64, 128), 2**20
+"""As many images as have so many pixels at the native size, within these bounds."""
+FINE_TUNING_ROUNDS = 2
 IN_FLOAT = 0.25
 """The share of the activations, the most sensitive first, that the last resort leaves unrounded."""
 
@@ -28,7 +29,9 @@ def attempts(
 ) -> Iterator[tuple[str, Exportable]]:
     """Yield a method's name and the model quantised by it, each time with more effort. The graphs change in place."""
     show(Status("Calibrating for int8", 0.0))
-    pixels = train.subset(CALIBRATION_IMAGES).take(slice(None))
+    _, height, width = inner_shape(network.spec, network.shape)
+    sample = train.subset(int(np.clip(CALIBRATION_PIXELS // (height * width), *CALIBRATION_IMAGES)))
+    pixels = sample.take(np.random.default_rng(0).permutation(len(sample)))  # some steps read only the first few
     inputs = stage_inputs(whole.stages, as_native_input(pixels, whole.shape))
 
     def model(graphs: Sequence[fx.GraphModule]) -> Exportable:
@@ -36,21 +39,13 @@ def attempts(
         return _refitted(rounded, network, train, val) if "temperature" in whole.metadata else rounded
 
     graphs, rankings = zip(*map(quantize, whole.stages, inputs), strict=True)
-    close = max(map(_relative_error, graphs, whole.stages, inputs)) < CLOSE_ENOUGH
-    if close:
-        yield "calibrated", model(graphs)
-    for seed in range(1 if close else 2):
+    yield "calibrated", model(graphs)
+    for seed in range(FINE_TUNING_ROUNDS):
         fine_tune(graphs, network, whole.metadata["classes"], train, seed, device)
         yield "fine-tuned", model(graphs)
     if allow_float:
         worst = [ranking[: round(IN_FLOAT * len(ranking))] for ranking in rankings]
         yield "partly in float", model([graph for graph, _ in map(quantize, whole.stages, inputs, worst)])
-
-
-@torch.no_grad()
-def _relative_error(graph: nn.Module, stage: nn.Module, inputs: tuple[Tensor, ...]) -> float:
-    ours, theirs = (logits - logits.mean(1, keepdim=True) for logits in (graph(*inputs)[0], stage(*inputs)[0]))
-    return float((ours - theirs).norm() / theirs.norm().clamp(min=1e-12))
 
 
 @torch.no_grad()

@@ -59,7 +59,7 @@ class _Student(nn.Module):
 
     def __init__(self, graphs: Sequence[fx.GraphModule]) -> None:
         super().__init__()
-        *earlier, last = (graph.requires_grad_(False) for graph in graphs)
+        *earlier, last = graphs
         last = with_modules(last, lambda part: _TrainableLayer(part) if isinstance(part, Layer) else part)
         self.stages = nn.ModuleList([*earlier, last])
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from torch import nn
 
 from gatenas.deploy.card import ONNX, Card
-from gatenas.deploy.model import Model, is_whole_onnx, load
+from gatenas.deploy.model import Model, load
 from gatenas.errors import GatenasError
-from gatenas.exporting.delivery import deliver
+from gatenas.exporting.delivery import deliver, is_whole_onnx
 from gatenas.progress import say
 from gatenas.pruning.options import PruneOptions
 from gatenas.pruning.pruner import prune_model

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gatenas.deploy.model import Model, is_whole_onnx, load
+from gatenas.deploy.model import Model, load
 from gatenas.errors import GatenasError
-from gatenas.exporting.delivery import deliver
+from gatenas.exporting.delivery import deliver, is_whole_onnx
 from gatenas.files import keep_users_files, new_folder
 from gatenas.progress import Status, show
 from gatenas.records import MarginRecord, Removed

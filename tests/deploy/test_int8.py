@@ -5,10 +5,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from torch import nn
 
 from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.inference import as_input, score
-from gatenas.deploy.int8 import calibration
+from gatenas.deploy.int8 import equalization
 from gatenas.deploy.int8.lowering import kind, lower, split_activations
 from gatenas.deploy.int8.quantize import quantize
 from gatenas.deploy.model import load
@@ -20,7 +21,7 @@ from gatenas.exporting.delivery import deliver
 from gatenas.exporting.exporter import export_model
 from gatenas.space.limits import Limits
 
-MOBILENET = {"trunk": "timm:mobilenetv3_small_050", "pretrained": False, "stages": 3, "taps": True, "size": 32}
+MOBILENET = {"trunk": "timm:mobilenetv3_small_050", "pretrained": False, "taps": True, "size": 32}
 
 
 @pytest.fixture(autouse=True)
@@ -29,17 +30,30 @@ def brief(monkeypatch):
 
 
 @torch.no_grad()
-def test_the_rewrites_before_rounding_keep_the_answers(make):
+def test_the_rewrites_before_rounding_keep_the_answers(make, monkeypatch):
+    monkeypatch.setattr(equalization, "RESCALED_SHARE", 1)
     with torch.enable_grad():
         model, split = make(calibrate=False, **MOBILENET)
     model.network.branches[0].feature_std.uniform_(0.5, 2)
     stage, inputs = Stage(model.network), (as_input(split.take(slice(None))).contiguous(),)
     graph = lower(stage, inputs)
-    calibration.free_scales(graph, inputs)
-    calibration.stretch_gates(split_activations(graph), inputs)
-    calibration.equalise(graph, inputs)
+    equalization.free_scales(graph, inputs)
+    equalization.stretch_gates(split_activations(graph), inputs)
+    equalization.equalize(graph, inputs)
     torch.testing.assert_close(graph(*inputs)[0], stage(*inputs)[0], atol=1e-3, rtol=1e-3)
     assert not {"batch_norm", "sub", "div", "hardsigmoid"} & set(map(kind, graph.graph.nodes))
+
+
+@torch.no_grad()
+def test_a_faint_channel_that_decides_the_answer_survives_rounding():
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(4, 4, bias=False), nn.ReLU(), nn.Linear(4, 2, bias=False))
+    layers[0].weight.copy_(torch.diag(torch.tensor([1e-3, 1, 1, 1])))
+    layers[2].weight[:, 0] *= 1e4
+    layers.register_forward_hook(lambda _, __, logits: (logits,))
+    graph, _ = quantize(layers, (torch.rand(64, 4),))
+    (found,), (wanted,) = graph(x := torch.rand(64, 4)), layers(x)
+    assert (found - wanted).norm() < 0.03 * wanted.norm()
 
 
 @pytest.mark.parametrize(
@@ -70,10 +84,18 @@ def test_fine_tuning_brings_every_stage_nearer_to_float_and_keeps_its_weights_on
     graphs = [quantize(*pair)[0] for pair in zip(stages, inputs, strict=True)]
     for graph in graphs:
         graph.layer_conv2d_1.weight *= 0.7
-    before = list(map(int8._relative_error, graphs, stages, inputs))
-    mislabelled = replace(split, labels=np.zeros_like(split.labels))  # only the teacher counts
+
+    def errors():
+        return np.array(
+            [
+                float((a(*x)[0] - b(*x)[0]).detach().std(1).mean())
+                for a, b, x in zip(graphs, stages, inputs, strict=True)
+            ]
+        )
+
+    before, mislabelled = errors(), replace(split, labels=np.zeros_like(split.labels))  # only the teacher counts
     qat.fine_tune(graphs, model.network, model.card.classes, mislabelled, 0, "cpu")
-    assert (np.array(list(map(int8._relative_error, graphs, stages, inputs))) < 0.7 * np.array(before)).all()
+    assert (errors() < 0.7 * before).all()
     for layer in (graph.layer_conv2d_1 for graph in graphs):
         torch.testing.assert_close(layer.weight, layer.integers() * layer.per_output(layer.weight_scales))
 

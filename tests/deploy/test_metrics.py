@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from gatenas.deploy.metrics import evaluate_model, summarise
+from gatenas.deploy.metrics import _summary, _top5, evaluate_model
 from gatenas.space.cost import measure
 from gatenas.stats import interval
 
@@ -17,7 +17,7 @@ def test_metrics_match_scikit_learn():
     labels = rng.choice(7, 400, p=[0.4, 0.2, 0.1, 0.1, 0.1, 0.1, 0])  # class 6 is predicted but absent
     answers = (rng.random((400, 8)) + 0.5 * np.eye(8)[labels]).astype(np.float32)
     answers[:, 5], answers[:, 7] = -1, -2  # 5 is present but never predicted, and 7 is neither
-    found, called = summarise(answers, labels, tuple("abcdefgh")), answers.argmax(1)
+    found, called = _summary(_top5(answers), labels, tuple("abcdefgh")), answers.argmax(1)
 
     assert found["accuracy"] == metrics.accuracy_score(labels, called)
     assert found["top5"] == metrics.top_k_accuracy_score(labels, answers, k=5, labels=range(8))

@@ -1,5 +1,7 @@
 """The commands that train, other than `search`, run from end to end on the pretend GPU."""
 
+from itertools import islice
+
 import torch
 
 import gatenas
@@ -10,7 +12,8 @@ from tests.rehearsal.pretend import pretend_gpu
 
 
 def test_train_then_go_on_then_prune_inside_then_quantise(patterns, tmp_path, monkeypatch):
-    monkeypatch.setattr(int8, "CLOSE_ENOUGH", 0)  # so that it is fine-tuned
+    attempts = int8.attempts
+    monkeypatch.setattr(int8, "attempts", lambda *given: islice(attempts(*given), 1, None))  # as if calibrating failed
     monkeypatch.setattr(qat, "STEPS", 6)
     (x, y), (x_val, y_val) = patterns(64, 0, 8), patterns(24, 1, 8)
     data = {"x_train": x, "y_train": y, "x_val": x_val, "y_val": y_val}

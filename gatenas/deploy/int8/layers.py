@@ -18,8 +18,8 @@ class Layer(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None, options: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.weight = nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format))
-        self.bias = nn.Parameter(weight.new_zeros(len(weight)) if bias is None else bias.detach().clone())
+        self.weight = nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format), False)
+        self.bias = nn.Parameter(weight.new_zeros(len(weight)) if bias is None else bias.detach().clone(), False)
         self.options = options or {}
         self.weight_scales: Tensor | None = None
         """Each output channel's step. None while the layer is in float."""
@@ -38,20 +38,17 @@ class Layer(nn.Module):
         """Shape a value for each output channel so that it broadcasts over the weight."""
         return values.reshape(-1, *[1] * (self.weight.dim() - 1))
 
-    @torch.no_grad()
     def scale_outputs(self, scale: Tensor, shift: Tensor | float = 0.0) -> None:
         """Make the layer give `scale * output + shift`."""
         self.weight.mul_(self.per_output(scale))
         self.bias.mul_(scale).add_(shift)
 
-    @torch.no_grad()
     def scale_inputs(self, scale: Tensor) -> None:
         """Make the layer act as if each input channel were multiplied by `scale`."""
         groups = self.options.get("groups", 1)
         by_output = scale.reshape(groups, -1).repeat_interleave(len(self.weight) // groups, 0)
         self.weight.mul_(by_output.reshape(*by_output.shape, *[1] * (self.weight.dim() - 2)))
 
-    @torch.no_grad()
     def choose_scales(self, input_scale: float) -> Tensor:
         """Give each output channel a step that spans its weights, and is coarse enough for a 32-bit bias."""
         steps = self.weight.flatten(1).abs().amax(1) / self.largest_integer
@@ -59,7 +56,6 @@ class Layer(nn.Module):
         self.input_scale = input_scale
         return self.weight_scales
 
-    @torch.no_grad()
     def integers(self) -> Tensor:
         """Return the weight in steps, as whole numbers."""
         assert self.weight_scales is not None

@@ -13,6 +13,8 @@ from gatenas.deploy.runtime import quiet
 aten = torch.ops.aten
 IDENTITIES = {"dropout", "contiguous", "clone", "detach", "alias"}
 GATES = {"hardswish": aten.hardsigmoid.default, "silu": aten.sigmoid.default}
+CLAMPS = {"relu", "relu6", "hardtanh"}
+"""A runtime fuses these into the operator before them."""
 
 
 def kind(node: fx.Node) -> str:
@@ -33,13 +35,22 @@ def rank(node: Any) -> int:
     return value.dim() if isinstance(value, Tensor) and value.is_floating_point() else 0
 
 
+def fuses_with_clamp(node: fx.Node) -> bool:
+    """Return whether a runtime would never store this node's result, but only its clamp's."""
+    users = [kind(user) for user in node.users]
+    return len(users) == 1 and users[0] in CLAMPS and kind(node) in ("layer", "add", "sub", "mul")
+
+
 def add_after(node: fx.Node, step: nn.Module | Callable[..., Any], *args: Any) -> fx.Node:
     """Add a call of a module or a function, whose result has the shape of `node`'s."""
     graph = node.graph
     with graph.inserting_after(node):
         if isinstance(step, nn.Module):
             assert graph.owning_module is not None
-            graph.owning_module.add_module(name := f"{type(step).__name__.lower()}_{node.name}", step)
+            name = f"{type(step).__name__.lower()}_{node.name}"
+            while hasattr(graph.owning_module, name):  # a tensor may feed several new layers
+                name += "_"
+            graph.owning_module.add_module(name, step)
             added = graph.call_module(name, args)
         else:
             added = graph.call_function(step, args)

@@ -6,30 +6,29 @@ import torch
 from torch import Tensor, fx, nn
 
 from gatenas.deploy.confidence import Confidence
-from gatenas.deploy.int8 import calibration
+from gatenas.deploy.int8 import calibration, equalization
 from gatenas.deploy.int8.lowering import kind, lower, module_of, split_activations
+from gatenas.deploy.int8.observers import Inputs
 
 USEFUL_NOVELTY = 3.0
 """Higher scores all leave no trust, so int8 need not tell them apart."""
 
 
 @torch.no_grad()
-def quantize(
-    module: nn.Module, inputs: tuple[Tensor, ...], in_float: Collection[str] = ()
-) -> tuple[fx.GraphModule, list[str]]:
+def quantize(module: nn.Module, inputs: Inputs, in_float: Collection[str] = ()) -> tuple[fx.GraphModule, list[str]]:
     """Return a module as a quantised graph, and its activations' names from the most sensitive to the least."""
-    graph = lower(module, tuple(x[:2].contiguous() for x in inputs)).requires_grad_(False)
-    calibration.free_scales(graph, inputs)
+    graph = lower(module, tuple(x[:2].contiguous() for x in inputs))
+    equalization.free_scales(graph, inputs)
     split_activations(graph)
-    calibration.stretch_gates(graph, inputs)
-    calibration.equalise(graph, inputs)
+    equalization.stretch_gates(graph, inputs)
+    equalization.equalize(graph, inputs)
     calibration.add_fake_quantizers(graph)
-    means = calibration.layer_means(graph, inputs)
+    outputs = calibration.layer_outputs(graph, inputs)
     harm = calibration.choose_ranges(graph, inputs)
     for node in harm:
         if node.name in in_float:
             module_of(node).scale = None
-    calibration.round_weights(graph, inputs, means)
+    calibration.round_weights(graph, inputs, outputs)
     return graph, [node.name for node in sorted(harm, key=harm.__getitem__, reverse=True)]
 
 

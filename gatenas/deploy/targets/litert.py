@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -89,13 +91,27 @@ class _Whole(nn.Module):
         return self.output(answer[0] if isinstance(answer, tuple) else answer)
 
 
-def _interpreter(content: bytes, threads: int = 1, plain: bool = False) -> Any:
-    """Return an interpreter that is ready to run. A `plain` one has no delegate, and so holds all in its arena."""
+@contextmanager
+def _no_native_stderr() -> Iterator[None]:
+    """Drop what C++ logs, which LiteRT has no setting for. Its errors are raised too."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def _interpreter(content: bytes, threads: int = 1, reference_kernels: bool = False) -> Any:
+    """Return an interpreter that is ready to run. With `reference_kernels` it holds every tensor in its arena."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    resolver = OpResolverType.BUILTIN_REF if plain else OpResolverType.AUTO
-    interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=resolver)
-    interpreter.allocate_tensors()
+    resolver = OpResolverType.BUILTIN_REF if reference_kernels else OpResolverType.AUTO
+    with _no_native_stderr():
+        interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=resolver)
+        interpreter.allocate_tensors()
     return interpreter
 
 
@@ -147,7 +163,7 @@ class LiteRt(Target):
 
     def inspect(self, content: bytes) -> FileFacts:
         """Read the arena's size from where the interpreter puts its tensors, and list what a microcontroller lacks."""
-        model, interpreter = flatbuffer.read(content), _interpreter(content, plain=True)
+        model, interpreter = flatbuffer.read(content), _interpreter(content, reference_kernels=True)
         views = [interpreter.tensor(index)() for index in flatbuffer.activations(model)]
         arena = max(view.ctypes.data + view.nbytes for view in views) - min(view.ctypes.data for view in views)
         return {"peak_ram_bytes": arena, **flatbuffer.operators(model)}

@@ -77,4 +77,4 @@ class Onnx(Target):
 
     def latency_ms(self, content: bytes, images: Tensor) -> float:
         model = Session(content, latency.THREADS)
-        return latency.of_calls([partial(model.session.run, None, model.feed(image[None])) for image in images])
+        return latency.of_calls([partial(model.session.run, None, model.inputs(image[None])) for image in images])
