@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,8 +27,12 @@ from gatenas.space.spec import Architecture
 if TYPE_CHECKING:
     from torch import nn
 
+    from gatenas.data.images import Images
     from gatenas.data.loading import Data
     from gatenas.deploy.model import Model
+    from gatenas.runs.local import LocalExecutor
+    from gatenas.runs.single import FitHeads
+    from gatenas.trainers.job import Job
 
 
 @live_view()
@@ -73,22 +79,50 @@ def train(
         raise GatenasError(f"--out {out} is within the old model's folder, which is never changed. Choose another.")
     from gatenas.runs import single
     from gatenas.runs.local import LocalExecutor
-    from gatenas.trainers import continuation, defaults
-    from gatenas.trainers.job import whole_job
 
     with eager_mode(eager), closing(LocalExecutor(images, device)) as executor:
-        recipe = continuation.recipe_for(card, settings.recipe) if card else settings.recipe
-        recipe = defaults.resolve(recipe, spec, images, executor.on_gpu)
         if previous:
-            job, name = continuation.continuing_job(previous, images, recipe, settings.seed), "continued"
+            job, heads = _continuing(previous, settings, images, executor)
         else:
-            job = whole_job(spec, recipe, settings.seed, own)
-            name = Path(arch).stem if isinstance(arch, str | Path) else spec.label
+            job, heads = _fresh(settings, own, images, executor)
+        name = "continued" if previous else Path(arch).stem if isinstance(arch, str | Path) else spec.label
         folder = inputs.output_folder(out, f"{images.name}-{name}", "train", single.identity(job, images))
-        model = single.train_into(folder, job, images, executor, previous)
+        model = single.train_into(folder, job, images, executor, heads, previous)
     history = model.card.history
     summary = model.summary() | {"modules": history["modules"]}
     return Result(summary | {"continued": history["continued"]} if previous else summary, trained_layout)
+
+
+def _fresh(
+    settings: Config, own: Sequence[nn.Module], images: Images, executor: LocalExecutor
+) -> tuple[Job, FitHeads | None]:
+    from gatenas.search import probe_start
+    from gatenas.trainers import defaults
+    from gatenas.trainers.continuation import HEADS
+    from gatenas.trainers.job import whole_job
+
+    spec, context = settings.architecture, (settings.architecture, images, executor.on_gpu)
+    recipe = defaults.resolve(settings.recipe, *context)
+    if not probe_start.suits(spec, recipe):
+        return whole_job(spec, recipe, settings.seed, own), None
+    recipe = defaults.resolve(defaults.economical(settings.recipe, *context), *context)
+    job = replace(whole_job(spec, recipe, settings.seed), parent=HEADS)
+    return job, partial(probe_start.probe_heads, spec, recipe, images, executor.device)
+
+
+def _continuing(
+    previous: Model, settings: Config, images: Images, executor: LocalExecutor
+) -> tuple[Job, FitHeads | None]:
+    from gatenas.trainers import continuation, defaults
+
+    card = previous.card
+    recipe = defaults.resolve(
+        continuation.recipe_for(card, settings.recipe), card.architecture, images, executor.on_gpu
+    )
+    job = continuation.continuing_job(previous, images, recipe, settings.seed)
+    if not (job.start and job.parent):
+        return job, None
+    return job, partial(continuation.fit_new_classes, job.start, card.classes, images, executor.device)
 
 
 def _architecture(arch: ArchSource | nn.Module | None) -> tuple[ArchSource | None, Sequence[nn.Module]]:

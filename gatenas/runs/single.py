@@ -1,6 +1,7 @@
 """One job from start to model folder, resuming if it was interrupted."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from gatenas.data import membership
@@ -14,9 +15,11 @@ from gatenas.runs.ledger import Ledger
 from gatenas.runs.local import LocalExecutor
 from gatenas.space.cost import cost_of
 from gatenas.text import plural
-from gatenas.trainers.continuation import fit_new_classes, with_lineage
+from gatenas.trainers.continuation import with_lineage
 from gatenas.trainers.finish import to_model
 from gatenas.trainers.job import Job
+
+FitHeads = Callable[[], bytes]
 
 
 def identity(job: Job, images: Images) -> dict[str, object]:
@@ -24,16 +27,20 @@ def identity(job: Job, images: Images) -> dict[str, object]:
     return job.to_dict() | {"data": images.fingerprint, "job": job.key}
 
 
-def train_into(folder: Path, job: Job, images: Images, executor: LocalExecutor, previous: Model | None = None) -> Model:
+def train_into(
+    folder: Path, job: Job, images: Images, executor: LocalExecutor, heads: FitHeads | None, previous: Model | None
+) -> Model:
     """Return the job's model, training and saving it unless `folder` already has it.
 
-    `previous` is the model that the job goes on from, if any.
+    `heads` makes the weights of the job's `parent`, and `previous` is the model that the job goes on from.
     """
     if not (job.own or job.start):
         cost_of(job.architecture, images.shape, len(images.classes))  # refuses what cannot be built or run
     with claim(folder, "train", identity(job, images)):
         ledger = Ledger(folder)
         if not (model := _saved_model(folder, job, images, previous)):
+            if heads and job.parent and not ledger.weights(job.parent):
+                ledger.store_weights(job.parent, heads())
             model = _train(ledger, job, images, executor, previous)
             model.save(folder)
         shutil.rmtree(ledger.folder, ignore_errors=True)
@@ -62,8 +69,6 @@ def _saved_model(folder: Path, job: Job, images: Images, previous: Model | None)
 def _train(ledger: Ledger, job: Job, images: Images, executor: LocalExecutor, previous: Model | None) -> Model:
     verb = "Resuming" if ledger.checkpoint(job) else "Fine-tuning" if previous else "Training"
     say(f"{verb} {job.architecture.label} for {plural(job.recipe.epochs or 0, 'epoch')} on {executor.hardware}.")
-    if previous and job.start and job.parent and not ledger.weights(job.parent):
-        ledger.store_weights(job.parent, fit_new_classes(job.start, previous.card.classes, images, executor.device))
     (outcome,) = ledger.run(executor, [job], lambda _, update: show(Status("Training", update.progress)))
     if outcome.error and not ledger.checkpoint(job):
         shutil.rmtree(ledger.folder)  # there is nothing to go on from; `to_model` says why it failed

@@ -19,6 +19,7 @@ from gatenas.deploy.provenance import own_images
 from gatenas.gates.networks import cut_to_limit
 from gatenas.space.limits import Limits
 from gatenas.space.recipe import Recipe
+from gatenas.trainers import defaults
 from gatenas.trainers.continuation import continuing_job, recipe_for, with_classes
 
 SMALL = {"width": 6, "depth": 1, "stages": 2}
@@ -153,6 +154,16 @@ def test_a_new_class_rewinds_a_trunk_halfway_but_only_to_its_own_pretrained_weig
         assert start_for(everything).equal(weights[name])
     assert "pretrained weights are missing" in caplog.text
     assert [recipe_for(old.card, Recipe(epochs=epochs)).crop for epochs in (1, 5)] == ["none", "photo"]
+
+
+@pytest.mark.parametrize("modules", [{}, {"taps": True, "modules": 2}])
+def test_train_starts_a_measured_trunk_from_a_probe(grown, tmp_path, monkeypatch, modules):
+    torch.manual_seed(0)
+    safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), file := tmp_path / "trunk.safetensors")
+    monkeypatch.setitem(defaults.TRUNK_RATES, "test_resnet", 1e-4)
+    arch = {"trunk": "timm:test_resnet", "pretrained": str(file)} | modules
+    model = gatenas.train(grown, arch, epochs=0.01, overrides={"recipe.lr": 1e-9, "recipe.freeze": 1}, **QUICK)
+    assert model.test_accuracy > 0.6
 
 
 def test_arrays_go_on_too(tiny_npz, tmp_path):
