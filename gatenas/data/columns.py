@@ -101,6 +101,7 @@ def _labels_without_a_heading(table: Table, taken: dict[str, int], manifest: Pat
         k for k, cell in enumerate(table.header) if k not in taken.values() and heading(cell) not in _NEVER_LABELS
     ]
     if len(others) == 1:
+        say(f"Labels come from the column '{table.header[others[0]]}' of {manifest}.")
         return {line: cells[others[0]] for line, cells in table.rows.items()}
     if not others:
         raise NoLabels(f"{manifest} has no column of labels. Add one with the heading 'label'.")

@@ -124,7 +124,7 @@ def _fill(
     file: BinaryIO, paths: Sequence[str], stamps: NDArray[np.uint64], shape: Shape, rule: PixelRule
 ) -> tuple[NDArray[np.void], dict[int, str]]:
     """Write each picture at its row. Return a `_WRITTEN` record of each, and why the other rows could not be read."""
-    written, reasons = [_write_rows(file.name, _cached_pictures(stamps, shape))], {}
+    written, reasons = [_write_rows(file.name, _cached_pictures(stamps, shape))], dict[int, str]()
 
     def missing() -> list[int]:
         return np.delete(np.arange(len(paths)), np.concatenate(written)["row"]).tolist()

@@ -81,8 +81,8 @@ def _rewind(network: Network, share: float) -> None:
         say(f"The new classes may score lower, since the trunk's pretrained weights are missing. {error}")
         return
     ours, theirs = (nn.ModuleList(one.pretrained_layers()).state_dict().values() for one in (network, pretrained))
-    filters = (torch.cat([tensor.flatten() for tensor in tensors if tensor.ndim > 1]) for tensors in (ours, theirs))
-    if F.cosine_similarity(*filters, dim=0) < MIN_COSINE:  # the weights file has been replaced by another
+    now, then = (torch.cat([tensor.flatten() for tensor in tensors if tensor.ndim > 1]) for tensors in (ours, theirs))
+    if F.cosine_similarity(now, then, dim=0) < MIN_COSINE:  # the weights file has been replaced by another
         return
     for tuned, original in zip(ours, theirs, strict=True):
         if tuned.is_floating_point():
