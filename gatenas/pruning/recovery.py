@@ -3,7 +3,6 @@
 import copy
 import time
 from dataclasses import dataclass, replace
-from statistics import median
 
 import safetensors.torch
 
@@ -23,14 +22,11 @@ from gatenas.space.network import Network
 from gatenas.space.recipe import Recipe
 from gatenas.stats import within_drop
 from gatenas.text import duration, plural
-from gatenas.trainers.defaults import resolve
+from gatenas.trainers.defaults import recovery_rate, resolve
 from gatenas.trainers.job import Job
 
 RECOVERY_SHARE = 0.25
 """Without `--time`, distilling takes this share of the model's own training."""
-RELATIVE_RATE = 0.01
-"""AdamW's rate over the size of a typical weight, which differs fivefold between published trunks. It is for a network
-that lost nearly all its MACs, and falls with the share lost, to a fifth."""
 EPOCHS_TO_CROP = 20
 """A shorter recovery only mirrors its images, so that the teacher's answers can be cached."""
 MIN_TIME_SHARE = 0.25
@@ -161,7 +157,6 @@ class SourceModel:
         if (recipe.epochs or 0) < EPOCHS_TO_CROP:
             recipe = recipe.changed(crop="none", cutout=0.0)
         if not spec.from_scratch:
-            sizes = [float(w.detach().square().mean().sqrt()) for w in cut.network.parameters() if w.ndim > 1]
-            rate = float(f"{RELATIVE_RATE * median(sizes) * max(0.2, 1 - macs_left):.2g}")
+            rate = recovery_rate(cut.network, macs_left)
             recipe = recipe.changed(optimizer="adamw", lr=rate, new_layer_lr_scale=None, weight_decay=None)
         return resolve(recipe, spec, self.images, self.executor.on_gpu)

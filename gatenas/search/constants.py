@@ -23,8 +23,8 @@ FINE_TUNING_FORWARD_SHARE = FORWARD_SHARE / FROZEN_SHARE
 EXIT_SECONDS, MARGIN_SHARE = 1.0, 0.005
 """Kept back from `--time`: for Python to start and exit, and a share of it for the machine's speed to drift. Chosen."""
 REPORT_SECONDS, EXPORT_SECONDS, EXPORT_SECONDS_PER_LAYER = 2.5, 1.5, 0.012
-INT8_SECONDS, INT8_SECONDS_PER_MAC = 20.0, 6e-7
-"""What follows the final training, as timed on two cores."""
+INT8_SECONDS, INT8_SECONDS_PER_MAC, INT8_TIMED_RATE = 20.0, 6e-7, 4.5e10
+"""What follows the final training, as timed on two cores that worked at that rate."""
 
 # How large a network may be.
 
@@ -45,8 +45,11 @@ FINE_TUNING_EPOCHS, FINE_TUNING_IMAGES = 2.5, 4000
 
 SCREEN_SHARE, SCREEN_SPAN, SCREEN_EXPONENT = 0.3, 100, 0.4
 """The screen takes 30% of up to 100 s, and beyond that 0.3 * (100 / seconds)**0.4, since more images add little."""
-CUT_SHARE = 0.12
-"""Scoring and removing a MobileNet's channels, in a five-minute search on two cores."""
+CUT_SHARE, CUT_IMAGES = 0.18, 2000
+"""Pruning a trunk to a tenth takes as long as training it on so many images (1,500 to 2,800 on a CPU).
+
+The share is chosen, and bounds the image size of such a trunk.
+"""
 FINE_TUNING_SHARES = {"explore": 0.08, "finalist": 0.05, "augment": 0.01}
 SHORT_SHARES = {"explore": 0.12, "finalist": 0.10, "augment": 0.04}
 """From scratch. Runs of under an epoch rank networks poorly, so they get little. Chosen."""

@@ -126,8 +126,11 @@ class Round:
 
     def recipe(self, candidate: Candidate, epochs: float) -> Recipe:
         """Return the user's recipe with the candidate's keys, and the rest still open."""
-        recipe = self.config.recipe.changed(**candidate.recipe | {"epochs": epochs})
-        return economical(recipe, candidate.architecture, self.images, self.executor.on_gpu)
+        keys = candidate.recipe | {"epochs": epochs}
+        peak = None if "lr" in self.space else keys.pop("lr", None)  # that of a pruned network, for a long run
+        return economical(
+            self.config.recipe.changed(**keys), candidate.architecture, self.images, self.executor.on_gpu, peak
+        )
 
     def task(self, phase: str, candidate: Candidate, recipe: Recipe, seed: int, **settings: Any) -> Task:
         """Return a task whose job prunes at its end and keeps its weights. `seed` counts from the search's own."""

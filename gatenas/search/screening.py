@@ -65,8 +65,11 @@ def joined(first: Candidate, second: Candidate, early_exit: bool) -> Candidate:
     return Candidate(keys, Architecture.parse(keys), {}, first.work + second.work, **vars(costs))
 
 
-def variants(trunk: Settings, space: Space, sizer: Sizer, cut: bool) -> list[Candidate]:
-    """Return one trunk at each depth, with and without taps, at a few image sizes: those that fit or may be `cut`."""
+def variants(trunk: Settings, space: Space, sizer: Sizer, cut_cap: float) -> list[Candidate]:
+    """Return one trunk at each depth, with and without taps, at a few image sizes.
+
+    One over a limit on size may be cut to it, if the work of training all its stages is within `cut_cap`.
+    """
     stages = stage_count(Architecture.parse(trunk))
     counts = sorted({*range(FEWEST_STAGES, stages), *(n for n in space.values("stages") if n < stages)}, reverse=True)
     depths: dict[tuple[int, int], Candidate] = {}
@@ -80,13 +83,13 @@ def variants(trunk: Settings, space: Space, sizer: Sizer, cut: bool) -> list[Can
 
     def admitted(one: Candidate, time: float) -> bool:
         """Return whether it takes at most that share of a limit on MACs or latency, and meets the others."""
-        allowed = dict.fromkeys(CUTTABLE, MOST_CUT if cut else 1) | dict.fromkeys(TIMED, time)
+        allowed = dict.fromkeys(CUTTABLE, MOST_CUT if cut_cap else 1) | dict.fromkeys(TIMED, time)
         return all(share <= allowed.get(limit, 1) for limit, share in sizer.usage(one.costs).items())
 
     def largest(one: Candidate, time: float = 1) -> int | None:
         fitting = [size for size in IMAGE_SIZES if admitted(scaled(one, size), time)]
         to_cut = any(sizer.usage(one.costs).get(limit, 0) > 1 for limit in CUTTABLE)
-        cap = sizer.pretrained_cap * (FROZEN_SHARE if to_cut else 1)  # once it is cut, no stage stays frozen
+        cap = cut_cap * FROZEN_SHARE if to_cut else sizer.pretrained_cap
         affordable = [size for size in fitting if scaled(one, size).work <= cap]
         return max(affordable or fitting[:1], default=None)
 

@@ -1,10 +1,11 @@
 """The parts of a recipe that follow from the data, the network and the device."""
 
 import math
+from statistics import median
 
 from gatenas.data.images import Images
 from gatenas.records import Settings
-from gatenas.space.network import inner_shape
+from gatenas.space.network import Network, inner_shape
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
 
@@ -18,6 +19,8 @@ The last two have weights a third as large as the first, and at its rate they en
 """
 PROBE_HEAD_RATE = 1e-3
 """What a probe's head learns at, whatever its trunk's rate."""
+RELATIVE_RATE = 0.01
+"""After pruning: AdamW's rate over the size of a typical weight, which differs fivefold between published trunks."""
 FULL_RATE_STEPS = 100
 """A shorter fine-tune gets a lower rate in proportion: 20 steps at the usual rate left a probe two points worse."""
 NEW_LAYER_LR_SCALE = 10.0
@@ -67,8 +70,16 @@ def with_fitting_optimizer(recipe: Recipe, architecture: Architecture) -> Recipe
     return recipe.changed(optimizer="adamw", new_layer_lr_scale=recipe.new_layer_lr_scale or NEW_LAYER_LR_SCALE)
 
 
-def economical(recipe: Recipe, architecture: Architecture, images: Images, on_gpu: bool) -> Recipe:
-    """Fit a recipe to a search's short runs. Keys already set stay.
+def recovery_rate(pruned: Network, share_left: float) -> float:
+    """Return the rate for a pruned pretrained network. It falls with the share of the cost that is left, to a fifth."""
+    sizes = [float(weight.detach().square().mean().sqrt()) for weight in pruned.parameters() if weight.ndim > 1]
+    return float(f"{RELATIVE_RATE * median(sizes) * max(0.2, 1 - share_left):.2g}")
+
+
+def economical(
+    recipe: Recipe, architecture: Architecture, images: Images, on_gpu: bool, peak: float | None = None
+) -> Recipe:
+    """Fit a recipe to a search's short runs. Keys already set stay, and `peak` replaces a pretrained trunk's own rate.
 
     It starts on smaller images where that gives more for the time: tiny images have no detail to spare, and each new
     size costs a GPU a capture that only a long run repays. And its gates learn fast enough to close before it ends.
@@ -83,7 +94,9 @@ def economical(recipe: Recipe, architecture: Architecture, images: Images, on_gp
     if architecture.fine_tuned:  # a probe's head holds only while BatchNorm keeps its pretrained statistics
         wanted["freeze"] = _frozen_stages(architecture)
         rates = {} if recipe.optimizer == "sgd" else TRUNK_RATES
-        peak = min(rates.get(module.model_name.split(".")[0], resolved.lr) for module in architecture.module_specs)
+        peak = peak or min(
+            rates.get(module.model_name.split(".")[0], resolved.lr) for module in architecture.module_specs
+        )
         wanted["lr"] = float(f"{peak * min(1, steps / FULL_RATE_STEPS):.2g}")
         wanted["new_layer_lr_scale"] = round(max(1, PROBE_HEAD_RATE / (recipe.lr or peak)), 1)
     if architecture.modules > 1 and (recipe.sparsity or recipe.keep):

@@ -74,7 +74,8 @@ class Trainer:
         self.train_images = len(dataset.images.train)
         self.epoch_steps = self.train_images / recipe.batch_size
         self.steps = max(self.state.step + 1, round(recipe.epochs * self.epoch_steps))
-        for layer in self.network.modules():
+        just_pruned = job.parent and job.architecture.layout  # which leaves statistics that fit the data
+        for layer in () if just_pruned else self.network.modules():
             if isinstance(layer, torch.nn.BatchNorm2d) and layer.momentum:  # a short run's statistics must keep up
                 layer.momentum = max(layer.momentum, min(0.5, 10 / self.steps))
         self.batches = BatchBuffer(dataset, recipe, job.seed, max(2, min(STEPS_PER_SYNC, self.steps // CURVE_POINTS)))

@@ -66,6 +66,8 @@ def test_a_network_over_the_limit_is_cut_to_it(real, tmp_path):
     assert not any(row["fits"] for row in summary["screen"] if row["architecture"].get("stages") == 4)
     cut = next(row for row in phase(summary, "explore") if row["architecture"].get("layout"))
     assert 30_000 < cut["params"] <= 40_000
+    as_cut = summary["pruning"]["curve"][-1]["val_metric"]
+    assert min(cut["val_metric"], summary["best"]["val_metric"]) >= as_cut - 0.05, "a short run must not undo it"
     assert summary["removed"]["channels"] == summary["pruning"]["removed"]["channels"] > 0
     assert measure(load(tmp_path / "run").network).params == summary["best"]["params"] == cut["params"]
 

@@ -13,11 +13,11 @@ from gatenas.search.candidate import Candidate, Entrant
 from gatenas.search.planner import Rung
 from gatenas.search.round import Round, StoredCut
 from gatenas.search.sizing import LATENCY_AIM
+from gatenas.space.cost import measure
 from gatenas.space.network import Network, build
 from gatenas.text import count
+from gatenas.trainers.defaults import recovery_rate
 
-RECOVERY = {"freeze": 0, "lr": 1e-3}
-"""Every layer has lost inputs, so all of them learn, BatchNorm's statistics included, and faster than a whole trunk."""
 LAYOUT_BYTES = 8000
 """A pruned MobileNet's description in the exported file's metadata takes up to about this."""
 
@@ -34,7 +34,6 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
 
 
 def _cut_the_first_that_can_be(search: Round, rung: Rung, oversized: list[Candidate]) -> StoredCut | None:
-    recipe = {key: value for key, value in RECOVERY.items() if key not in search.space}
     meter, resize = _with_room(search.sizer.meter), "image_size" not in search.space
     for candidate in oversized:
         label = candidate.architecture.label
@@ -44,7 +43,9 @@ def _cut_the_first_that_can_be(search: Round, rung: Rung, oversized: list[Candid
         except GatenasError as error:
             say(f"Skipped {label}: {error}")
             continue
-        found = search.store_cut(candidate, cut, recipe)
+        # Every layer has lost inputs, so all of them learn, BatchNorm's statistics included.
+        recipe = {"freeze": 0, "lr": recovery_rate(cut.network, measure(cut.network).params / candidate.params)}
+        found = search.store_cut(candidate, cut, {key: recipe[key] for key in recipe if key not in search.space})
         if smaller := search.sizer.fit(found["candidate"]["keys"]):
             say(f"Pruned {label} from {count(candidate.params)} to {count(smaller.params)} parameters.")
             return found

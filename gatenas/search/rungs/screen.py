@@ -76,10 +76,11 @@ class _Screen:
         search, sizer = self.search, self.search.sizer
         self.began, self.seconds = search.clock(), search.seconds_for(self.rung)
         search.show(self.rung, "Screening pretrained networks", 0)
-        self.cut = cut = any(rung.name == "cut" for rung in search.plan.rungs) and self._allows(modules=1)
+        self.cut = any(rung.name == "cut" for rung in search.plan.rungs) and self._allows(modules=1)
+        cut_cap = self.cut * min(sizer.pretrained_cap, c.CUT_SHARE * search.plan.span * search.plan.rate / c.CUT_IMAGES)
         usable = search.space.values("pixels") in ((), ("standard",))  # other scaling would change the features
         trunks = pretrained_trunks(search.space) if usable else []
-        self.trunks = [found for trunk in trunks if (found := variants(trunk, search.space, sizer, cut))]
+        self.trunks = [found for trunk in trunks if (found := variants(trunk, search.space, sizer, cut_cap))]
         if not self.trunks:
             return {"rows": [], "survivors": [], "baseline": None, "ms_per_work": sizer.ms_per_work}
         self.deepest = {pass_of(one.architecture): one for found in self.trunks for one in reversed(found)}
