@@ -14,13 +14,16 @@ from gatenas.data.images import Images
 from gatenas.data.loading import Data
 from gatenas.data.options import DataOptions
 from gatenas.deploy.card import Card, Pretrained
+from gatenas.deploy.costs import CostMeter
 from gatenas.deploy.model import Model
 from gatenas.deploy.predict import probabilities
 from gatenas.deploy.provenance import card_fields
 from gatenas.errors import GatenasError
+from gatenas.gates.module_ranking import latency_if_exported
 from gatenas.progress import say
 from gatenas.space.fingerprints import file_hash
 from gatenas.space.imported import import_network
+from gatenas.space.limits import Limits
 from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
 from gatenas.space.trunks.whole import Transform
@@ -77,7 +80,10 @@ def imported_model(
         "assumed": [key for key, value in given.items() if not value],
         "drawn_splits": [name for name in images.splits if name not in ("train", *images.given_splits)],
     }
-    return scored(model, images, device), images
+    model = scored(model, images, device)
+    if latency_ms := latency_if_exported(model.network, CostMeter(Limits())):  # to choose a limit for `prune` by
+        model.card.metrics["latency_ms"] = latency_ms
+    return model, images
 
 
 def identity(model: Model) -> dict[str, object]:

@@ -70,7 +70,7 @@ def test_an_imported_model_answers_as_the_checkpoint_did_and_is_an_ordinary_mode
     files, images, labels = pictures(photos, "test")
     expected = original(images)
     assert result.test_accuracy == (expected.argmax(1) == labels).float().mean() == 1
-    assert result.imported["assumed"] == []
+    assert result.imported["assumed"] == [] and gatenas.inspect(result).latency_ms == result.latency_ms > 0
     assert result.imported["drawn_splits"] == ["val"]
     raw = images * torch.tensor(STD)[:, None, None] + torch.tensor(MEAN)[:, None, None]
     torch.testing.assert_close(gatenas.load(result).network(raw), expected, rtol=1e-4, atol=1e-4)
