@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from gatenas.accel.device import has_bf16, pick_device
+from gatenas.accel.memory import keep_freed_memory
 from gatenas.config import gather
 from gatenas.data.loading import load
 from gatenas.runs.folder import CONFIG, read_summary
@@ -101,6 +102,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, help="by default, as many as the run took")
     parser.add_argument("--curve", action="store_true", help="also score the fine-tune along the way")
     options = parser.parse_args()
+    keep_freed_memory()  # as jemalloc would
     summary = read_summary(options.run)
     images = load(None, gather(config=options.run / CONFIG).data)
     assert images.test is not None, "the data has no test images"

@@ -6,6 +6,7 @@ from importlib.metadata import distributions
 
 from gatenas import hardware
 from gatenas.accel.eager import eager_mode
+from gatenas.api.records import Diagnosis
 from gatenas.reports.layouts.doctor import diagnosis
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
@@ -14,7 +15,7 @@ PACKAGES = ("gatenas", "torch", "torchvision", "timm", "triton", "llvmlite", "nu
 
 
 @live_view()
-def doctor(*, device: str | None = None, eager: bool = False) -> Result:
+def doctor(*, device: str | None = None, eager: bool = False) -> Result[Diagnosis]:
     """Return versions, the device, a check of each fast path, and a few seconds' training throughput.
 
     `ok` says whether every check passed. The result holds no path, host name or image, so it can go in a bug report.
@@ -32,7 +33,7 @@ def doctor(*, device: str | None = None, eager: bool = False) -> Result:
     versions = {name: one.version for name in PACKAGES for one in distributions(name=name)}
     if chosen.type == "cuda":
         versions |= {"CUDA": str(torch.version.cuda), "cuDNN": str(torch.backends.cudnn.version())}
-    values = {
+    values: Diagnosis = {
         "ok": all(check.ok for check in found),
         "versions": {"Python": platform.python_version()} | versions,
         "system": platform.platform(),

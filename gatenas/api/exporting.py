@@ -23,8 +23,10 @@ from gatenas.reports.results import Result
 if TYPE_CHECKING:
     from torch import nn
 
+    from gatenas.api.records import ExportedConfigs
     from gatenas.data.loading import Data
     from gatenas.deploy.model import Model
+    from gatenas.deploy.records import ExportRecord
     from gatenas.deploy.targets.base import Precision
 
 FORMATS = ("config", *TARGETS)
@@ -45,7 +47,7 @@ def export(
     modules: Sequence[nn.Module] = (),
     device: str | None = None,
     out: Location | None = None,
-) -> Result:
+) -> Result[ExportRecord] | Result[ExportedConfigs]:
     """Write a run's `top` configs, or a model as `onnx`, `litert` or `pt2`, checked against PyTorch.
 
     The format defaults to `config` for a run and `onnx` for a model. `int8` may lose `max_drop` points of accuracy,
@@ -93,7 +95,9 @@ def _is_search(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("study.db", "trials.csv", f"best/{CARD}"))
 
 
-def _export_configs(source: Location | Model, run: Path | None, top: int, out: Location | None) -> Result:
+def _export_configs(
+    source: Location | Model, run: Path | None, top: int, out: Location | None
+) -> Result[ExportedConfigs]:
     if run:
         from gatenas.runs.folder import top_configs
 
@@ -109,7 +113,12 @@ def _export_configs(source: Location | Model, run: Path | None, top: int, out: L
         write_yaml(file, config, EXPORTED)
     if len(configs) < top:
         say(f"There are only {len(configs)} to export.")
-    written = {"format": "config", "path": str(folder), "files": list(map(str, files)), "configs": configs}
+    written: ExportedConfigs = {
+        "format": "config",
+        "path": str(folder),
+        "files": list(map(str, files)),
+        "configs": configs,
+    }
     return Result(written, exported_layout)
 
 

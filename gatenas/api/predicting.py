@@ -21,6 +21,8 @@ from gatenas.reports.results import Result
 if TYPE_CHECKING:
     from torch import nn
 
+    from gatenas.api.records import Predictions
+    from gatenas.data.source import SkippedFile
     from gatenas.deploy.model import Model
 
 
@@ -81,14 +83,16 @@ def predict(
     modules: Sequence[nn.Module] = (),
     device: str | None = None,
     eager: bool = False,
-) -> Result:
+) -> Result[Predictions]:
     """Label picture files, and the pictures in folders. Files that cannot be read are listed under `skipped`."""
     with eager_mode(eager):
         rows = list(stream_predictions(model, paths, top_k=top_k, modules=modules, device=device))
     answers = [row for row in rows if "error" not in row]
-    skipped = [{"path": row["path"], "reason": row["error"]} for row in rows if "error" in row]
-    macs = {
+    skipped: list[SkippedFile] = [{"path": row["path"], "reason": row["error"]} for row in rows if "error" in row]
+    found: Predictions = {
+        "predictions": answers,
+        "skipped": skipped,
         "mean_macs": sum(row["macs"] for row in answers) / len(answers),
         "macs": inputs.read_card(model).metrics["macs"],
     }
-    return Result({"predictions": answers, "skipped": skipped, **macs}, predictions_layout)
+    return Result(found, predictions_layout)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gatenas.api.inputs import Location
+from gatenas.api.records import Written
 from gatenas.deploy.card import CARD
 from gatenas.reports.layouts.parts import path as path_layout
 from gatenas.reports.live import live_view
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @live_view()
-def report(folder: Location, *, thumbnails: bool = True, modules: Sequence[nn.Module] = ()) -> Result:
+def report(folder: Location, *, thumbnails: bool = True, modules: Sequence[nn.Module] = ()) -> Result[Written]:
     """Write `report.html` for a search (even one still running), a survey, a comparison, an audit or a model.
 
     Without `thumbnails` the page holds none of your images.

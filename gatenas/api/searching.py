@@ -20,6 +20,7 @@ from gatenas.reports.results import Result
 
 if TYPE_CHECKING:
     from gatenas.data.loading import Data
+    from gatenas.runs.summary import SearchSummary, SurveySummary
 
 
 @live_view()
@@ -49,7 +50,7 @@ def run_search(
     device: str | None = None,
     eager: bool = False,
     out: Location | None = None,
-) -> Result:
+) -> Result[SearchSummary] | Result[SurveySummary]:
     """Search for the best network that fits the limits, then train, prune and export it to `out/best`.
 
     `time` (seconds, or as in "8m") covers the whole call. The same call again resumes, or extends a grown budget.

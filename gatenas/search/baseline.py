@@ -1,4 +1,4 @@
-"""The obvious choices: the plain network that a search has to beat, and the cheapest that it could try."""
+"""The obvious choices: the baseline that a search has to beat, and the cheapest that it could try."""
 
 from dataclasses import replace
 from itertools import product
@@ -18,8 +18,8 @@ DEEPER_FROM_WIDTH = 16
 SAME_COST = 1.1
 
 
-def plain_resnet(sizer: Sizer) -> Candidate | None:
-    """Return the largest plain ResNet that fits. It has two units in a stage unless that leaves it thin."""
+def largest_resnet(sizer: Sizer) -> Candidate | None:
+    """Return the largest ResNet that fits. It has two units in a stage unless that leaves it thin."""
     deeper = sizer.fit({"trunk": "resnet", "depth": 2})
     if deeper and deeper.architecture.width >= DEEPER_FROM_WIDTH:
         return deeper
@@ -27,11 +27,11 @@ def plain_resnet(sizer: Sizer) -> Candidate | None:
 
 
 def resnet_baseline(sizer: Sizer, leader_macs: int) -> Candidate | None:
-    """Return the largest plain ResNet that fits or, with no limit to go by, one that costs about `leader_macs`."""
+    """Return the largest ResNet that fits or, with no limit to go by, one that costs about `leader_macs`."""
     if sizer.limits:
-        return plain_resnet(sizer)
+        return largest_resnet(sizer)
     matched = replace(sizer, meter=CostMeter(Limits(max_macs=round(leader_macs * SAME_COST))))
-    return plain_resnet(matched) or sizer.smallest({"trunk": "resnet", "depth": 1})
+    return largest_resnet(matched) or sizer.smallest({"trunk": "resnet", "depth": 1})
 
 
 def cheapest_keys(space: Space, sizer: Sizer) -> Settings:

@@ -13,7 +13,7 @@ class Findings:
     """Each rung fills in its part."""
 
     baseline: Candidate | None = None
-    """The strongest plain choice that fits."""
+    """The strongest standard network that fits."""
     finalists: list[FinalistRow] = field(default_factory=list)
     margin: Margin | None = None
     augmentation: dict[str, AugmentationCheck] = field(default_factory=dict)

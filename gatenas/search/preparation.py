@@ -16,7 +16,7 @@ from gatenas.progress import Status, show
 from gatenas.runs.ledger import run_jobs
 from gatenas.search import constants as c
 from gatenas.search import default_space, planner
-from gatenas.search.baseline import cheapest_keys, plain_resnet
+from gatenas.search.baseline import cheapest_keys, largest_resnet
 from gatenas.search.budget import Clock, work_of
 from gatenas.search.plan import Plan
 from gatenas.search.planner import Budget
@@ -66,7 +66,7 @@ def make_plan(
 
     scratch_cap, pretrained_cap = planner.work_caps(budget, reference_work)
     sizer = replace(sizer, scratch_cap=scratch_cap, pretrained_cap=pretrained_cap)
-    baseline = plain_resnet(sizer) or _allowing_cuts(sizer, space).fit(fallback)
+    baseline = largest_resnet(sizer) or _allowing_cuts(sizer, space).fit(fallback)
     assert baseline
     work, depth = baseline.work, baseline.architecture.depth
     if pretrained:
@@ -127,7 +127,7 @@ def _refuse_if_short(time: float, least: float, clock: Clock) -> None:
 
 
 def _measure_rate(images: Images, executor: Executor, sizer: Sizer) -> float:
-    """Return the work that one device does in a second, from the steps of a plain ResNet once it is warm."""
+    """Return the work that one device does in a second, from the steps of a ResNet once it is warm."""
     spec = c.GPU_REFERENCE_NETWORK if executor.on_gpu else c.REFERENCE_NETWORK
     work, count = work_of(sizer.cost(spec), executor.on_gpu), len(images.train)
 

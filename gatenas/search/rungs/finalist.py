@@ -85,7 +85,7 @@ def _choose(search: Round, entrants: list[Entrant], wanted: int) -> _Finalists:
 
 
 def _baseline(search: Round, leaders: list[Entrant]) -> Candidate | None:
-    """Return the strongest plain choice that fits: a fine-tune if fine-tuning leads, and otherwise a ResNet."""
+    """Return the strongest standard network that fits: a fine-tune if fine-tuning leads, and otherwise a ResNet."""
     spec = leaders[0].candidate.architecture.module_specs[-1]
     if spec.fine_tuned:
         return search.findings.baseline or search.sizer.fit({"trunk": spec.trunk, "pretrained": spec.pretrained})

@@ -41,7 +41,7 @@ QUICK_PENALTIES = (0.5,)
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
-    """Return the best candidates, each with a head to start from, and note the strongest plain one as the baseline."""
+    """Return the best candidates, each with a head to start from, and note the baseline."""
     found = search.decide("screen", lambda: _Screen(search, rung).run())
     search.records.facts["screen"] = found["rows"]
     search.sizer.ms_per_work |= found["ms_per_work"]
@@ -235,7 +235,7 @@ class _Screen:
         ranked = list({(one.identity_at_any_size, sizer.fits(one)): one for one in reversed(self._ranked())}.values())
         ranked.sort(key=lambda one: self.scored[one.identity].loss)
         fitting = [one for one in ranked if sizer.fits(one)]
-        baseline = self._strongest_plain(fitting)
+        baseline = self._baseline(fitting)
         allowed = [one for one in ranked if one.architecture.modules_differ or self._in_space(one)]
         allowed = [one for one in allowed if self.cut or sizer.fits(one)]
         if not allowed:
@@ -267,11 +267,11 @@ class _Screen:
         survivors[:1] = [replace(one, favourite=True) for one in survivors[:1]]
         return survivors, baseline and self._ready(self.scored[baseline.identity])
 
-    def _strongest_plain(self, fitting: list[Candidate]) -> Candidate | None:
+    def _baseline(self, fitting: list[Candidate]) -> Candidate | None:
         """Return the best trunk with its usual head: a whole one or, if none fits, one cut at a stage's end."""
-        plain = [one for one in fitting if not one.architecture.taps and not one.architecture.modules_differ]
-        whole = [one for one in plain if one.architecture.head_conv and not one.architecture.stages]
-        return next(iter(whole or plain), None)
+        untapped = [one for one in fitting if not one.architecture.taps and not one.architecture.modules_differ]
+        whole = [one for one in untapped if one.architecture.head_conv and not one.architecture.stages]
+        return next(iter(whole or untapped), None)
 
     def _ready(self, scored: _Scored) -> Candidate | None:
         """Return a candidate with its exact costs and its head stored, at a smaller image if the estimate was low."""
