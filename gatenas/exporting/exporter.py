@@ -22,6 +22,7 @@ from gatenas.deploy.targets.base import Exportable, Precision, Runner, Target
 from gatenas.errors import GatenasError
 from gatenas.exporting import int8
 from gatenas.files import ensure_ours, output
+from gatenas.progress import Status, show
 from gatenas.space.network import Network
 from gatenas.stats import within_drop
 from gatenas.text import percent
@@ -117,7 +118,9 @@ class Exporter:
 
     def _check(self, exportable: Exportable, method: str | None, val: Split, expected: Tensor) -> Checked:
         card, target = self.model.card, self.target
+        show(Status(f"Converting for {target.runtime}", 0.5))
         content = target.export(exportable)
+        show(Status(f"Checking in {target.runtime}", 0.9))
         answers = self.answers(self.open(content), val)
         timed = as_native_input(val.subset(TIMED_IMAGES if card.early_exit else 1).take(slice(None)), exportable.shape)
         figures: ExportRecord = {

@@ -23,6 +23,7 @@ from gatenas.space.recipe import Recipe
 from gatenas.space.spec import Architecture
 from gatenas.trainers.job import Job
 
+PHASE = "Fine-tuning for int8"
 STEPS, BATCH = 80, 16
 RATE = 0.03
 """In quantisation steps: Adam moves a weight by about so much of its grid's spacing at a time."""
@@ -94,7 +95,7 @@ def fine_tune(
             teacher = network.keep(range(done if len(graphs) > 1 else network.spec.modules))
             job = qat_job(graphs[:done], teacher, len(classes), len(images.train), seed)
             with torch.enable_grad():
-                (outcome,) = run_jobs(executor, [job], lambda _, news: show(Status("Tuning for int8", news.progress)))
+                (outcome,) = run_jobs(executor, [job], lambda _, update: show(Status(PHASE, update.progress)))
             if job.start is None or outcome.weights is None:
                 raise GatenasError(f"Fine-tuning for int8 failed: {outcome.error}. Try --device cpu, or --fp16.")
             job.start.load_state_dict(safetensors.torch.load(outcome.weights))
