@@ -67,7 +67,7 @@ def commands(subject: Subject) -> dict[str, Command]:
             offer("export", "Export to LiteRT", "export", model, "--format", "litert", *plugin)
         elif not (model_folder(folder) / ONNX).is_file():
             offer("export", "Export to ONNX", "export", model, "--format", "onnx", *plugin)
-        offer("prune", "Prune for at most 1 point", "prune", model, "--max-drop", 1, *plugin)
+        offer("prune", "Prune, losing ≤ 1 point", "prune", model, "--max-drop", 1, *plugin)
         offer("audit", "Check every label", "audit", data)
         offer("continue", "Fine-tune on new images", "train", data, "--from", model, *plugin)
         if not search and not {"imported", "continued", "pruning"} & card.history.keys():
@@ -87,5 +87,5 @@ def commands(subject: Subject) -> dict[str, Command]:
         if source and search["state"] == "running":
             offer("resume", "Resume, if it has stopped", *with_config, run)
         elif source and any(row["baseline"] and not row["winner"] for row in search["finalists"]):
-            offer("compare", "Train the baseline fully", "compare", run, *plugin)
+            offer("compare", "Train the baseline as long", "compare", run, *plugin)
     return found and {"cd": _command("First go to this folder", "cd", base)} | found

@@ -24,6 +24,8 @@ class Part:
     role: str
     before: int
     after: int
+    lost_block: bool = False
+    """Whether it stays, without an attention block that was inside it."""
 
     @property
     def share(self) -> float:
@@ -33,7 +35,8 @@ class Part:
     def words(self) -> str:
         if self.after == self.before:
             return f"{count(self.before)} parameters"
-        return f"{count(self.after)} of {count(self.before)} parameters left" if self.after else "removed"
+        lost = ", without its attention block" * self.lost_block
+        return f"{count(self.after)} of {count(self.before)} parameters left{lost}" if self.after else "removed"
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,14 @@ def stages(source: base.Trunk, pruned: base.Trunk) -> list[Stage]:
     def size(layer: nn.Module | None) -> int:
         return 0 if layer is None else sum(weight.numel() for weight in layer.parameters())
 
+    def drawn(role: str, part: nn.Module) -> Part:
+        after = size(left.get(paths[part]))
+        lost = any(size(inner) and not size(left.get(paths[inner])) for inner in part.modules())
+        return Part(role, size(part), after, lost and after > 0)
+
     found = []
     for stage in _opened(source[0]) if isinstance(source, WholeTrunk) else source.stages():
-        parts = [Part(role, size(part), size(left.get(paths[part]))) for role, part in stage.parts]
+        parts = [drawn(role, part) for role, part in stage.parts]
         writers = [left.get(paths[conv]) for conv in _convs(*stage.units) if conv.out_channels == stage.channels]
         widths = [conv.out_channels for conv in writers if isinstance(conv, nn.Conv2d)]
         found.append(Stage(parts, stage.channels, widths[-1] if widths else stage.channels))

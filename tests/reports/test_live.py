@@ -40,7 +40,11 @@ def test_a_models_facts_give_the_result_first_and_name_its_images():
     scores = {"test_accuracy": 0.9, "test_interval": [0.88, 0.92], "test_images": 735, "val_accuracy": 0.91}
     costs = {"params": 4000, "macs": 2e6, "latency_ms": 0.0302, "size_bytes": 16_800, "peak_ram_bytes": 900}
     twins = {"test_twins": 5, "test_accuracy_with_twins": 0.905}
-    assert list(model_facts({"label": "plain w4 d1", "int8": True} | scores | costs | twins).rows) == [
+    assert list(
+        model_facts(
+            {"label": "plain w4 d1", "int8": True, "early_exit": None, "metric": "accuracy"} | scores | costs | twins
+        ).rows
+    ) == [
         ("Network", "plain w4 d1"),
         ("Test accuracy", "90.00% on 735 images (95% CI 88.00% to 92.00%)"),
         ("  with duplicates", "90.50%, counting 5 test images with a copy in training"),

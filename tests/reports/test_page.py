@@ -36,6 +36,15 @@ def test_a_short_runs_margin_is_not_credited_to_the_final_model(search, altered,
     )
 
 
+def test_a_winner_that_trailed_the_baseline_says_so_and_why(search, altered, words):
+    summary = read_summary(search)
+    winner, *others = summary["finalists"]
+    pruned = winner | {"mean": 0.0, "architecture": winner["architecture"] | {"layout": {"removed": []}}}
+    margin = summary["margin"] | {"difference": -0.2, "low": -0.3, "high": -0.1}
+    page = write_report(altered(margin=margin, finalists=[pruned, *(row | {"eligible": True} for row in others)]))
+    assert re.search("it trailed the baseline, .*: -20.00 points .* a pruned network is expected", words(page, HEADER))
+
+
 def test_the_winners_two_accuracies_and_latencies_are_explained(search, altered, words):
     summary = read_summary(search)
     finalists = [row | {"mean": 0.728, "latency_ms": 4.16} for row in summary["finalists"]]

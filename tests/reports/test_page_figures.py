@@ -165,6 +165,14 @@ def test_the_drawing_shows_which_units_went_and_what_is_left_of_the_others():
     assert [part.before - part.after for part in second.parts] == [8 * 8 * 9, second.parts[1].before]
 
 
+def test_a_unit_that_lost_only_its_attention_block_is_marked():
+    whole = Architecture(trunk="timm:mobilenetv3_small_100", pretrained=False)
+    specs = whole, whole.changed(layout={"removed": ["branches.0.trunks.0.3.0.1.se"]})
+    drawn = drawing.stages(*(build(spec, (3, 32, 32), 3).trunks()[0] for spec in specs))
+    (marked,) = [part for stage in drawn for part in stage.parts if part.lost_block]
+    assert 0 < marked.after < marked.before
+
+
 def test_a_network_that_is_used_whole_is_drawn_by_its_units():
     (trunk,) = build(Architecture(trunk="torchvision:resnet18", pretrained=False), (3, 32, 32), 3).trunks()
     drawn = [(stage.before, len(stage.parts)) for stage in drawing.stages(trunk, trunk)]

@@ -23,7 +23,7 @@ def imported(result: ModelSummary) -> Parts:
     }
     yield facts_table(
         {
-            key.capitalize(): text + f" (assumed: set --{key})" * (key in record["assumed"])
+            key.capitalize(): text + f" (assumed; --{key} changes it)" * (key in record["assumed"])
             for key, text in facts.items()
         }
     )

@@ -48,10 +48,19 @@ def _margin(margin: MarginRecord, finalists: list[FinalistRow]) -> str:
     )
     if baseline["winner"]:
         return f"The baseline won. Against it, the runner-up, {rival['label']}, had {figures}"
-    verdict = "In short runs, it beat" if bounded and margin["low"] > 0 else "In short runs, no significant lead over"
-    behind = rival.get("favourite") and rival["mean"] < baseline["mean"]
-    reason = " The winner was chosen for its better linear probe, which saw more images." if behind else ""
-    return f"{verdict} the baseline, {baseline['label']}: {figures}{reason}"
+    ahead, trailed = bounded and margin["low"] > 0, bounded and margin["high"] < 0
+    verdict = "it beat" if ahead else "it trailed" if trailed else "no significant lead over"
+    reason = _why_chosen(rival, baseline) if rival["mean"] < baseline["mean"] and baseline.get("eligible", True) else ""
+    return f"In short runs, {verdict} the baseline, {baseline['label']}: {figures}{reason}"
+
+
+def _why_chosen(winner: FinalistRow, baseline: FinalistRow) -> str:
+    """Why a network won although the baseline was ahead in the short runs."""
+    if winner["architecture"].get("layout"):
+        return " It was chosen because a pruned network is expected to gain more from the final training."
+    if baseline.get("fine_tuned") and not winner["fine_tuned"]:
+        return " It was chosen because a network from scratch is expected to gain more from the final training."
+    return " It was chosen for its better linear probe, which saw more images." * bool(winner.get("favourite"))
 
 
 def _augmentation(used: Augmentation) -> str:
@@ -83,6 +92,8 @@ def _rule(summary: SearchSummary) -> str:
         words += " The baseline could not win, since it lacks the architecture keys that you set."
     if len({row.get("fine_tuned") for row in finalists}) > 1:
         words += " Networks from scratch were credited for gaining more from a long run than fine-tuned ones do."
+    if any(row["architecture"].get("layout") for row in finalists):
+        words += " Pruned networks were credited for gaining more from a long run than unpruned ones do."
     if any(row.get("favourite") for row in finalists):
         words += (
             " The best screened network had a head start of one standard error, since it was scored on more images."
@@ -104,7 +115,7 @@ def _removed(summary: SearchSummary) -> str | None:
     """What pruning took from the winner."""
     if not (removed := summary.get("removed")):
         return None
-    counts = {"module": removed["modules"], "unit": removed["units"], "channel": removed["channels"]}
+    counts = {"module": removed["modules"], "block": removed["units"], "channel": removed["channels"]}
     parts = " and ".join(plural(number, noun) for noun, number in counts.items() if number)
     cut = summary["pruning"]
     source = cut and f" from a network of {count(cut['curve'][0]['params'])} parameters (alpha {cut['alpha']:.2g})"

@@ -32,7 +32,12 @@ def findings(result: SurveySummary) -> str:
         return " ".join(sentences)
     if any(row["effect"] is None for row in result["effects"]):
         return "There are too few trials to measure every effect. Raise --time or --trials, and run it again."
-    return "No value differs significantly from its reference."
+    reach = [50 * (row["high"] - row["low"]) for row in result["effects"] if row["high"] and row["low"]]
+    least = " to ".join(dict.fromkeys(f"{pick(reach, default=0):.2g}" for pick in (min, max)))
+    return (
+        f"No value differs significantly from its reference. That would take a gap of {least} points: "
+        "more --time or more validation images can find smaller ones."
+    )
 
 
 def conditions(result: SurveySummary) -> str:
