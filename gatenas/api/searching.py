@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,7 @@ def run_search(
     max_size: int | str | None = None,
     max_ram: int | str | None = None,
     int8: bool = False,
-    latency_command: str | None = None,
+    latency_command: str | Sequence[str] | None = None,
     early_exit: bool = False,
     scratch: bool = False,
     survey: bool = False,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ OPTIONS = ("trials", "time", "max_params", "max_macs", "scratch")
 def run_survey(
     data: Data,
     settings: Config,
-    latency_command: str | None,
+    latency_command: str | Sequence[str] | None,
     hardware: tuple[str | None, str | None, str | None, int | None],
     out: Location | None,
     started: float,

@@ -34,7 +34,7 @@ GPU_TIMED_STEPS = 100
 CPU_BATCH = 32
 CPU_TIMED_SECONDS = (0.1, 0.2, 0.2, 0.2)
 """The first run warms up. The fastest counts, since a moment's load on the machine would shrink the whole plan."""
-OUTLIER_IMAGES = 4 * confidence.OUTLIERS_OF_A_KIND
+OUTLIER_IMAGES = 3 * confidence.OUTLIERS_OF_A_KIND
 
 
 def make_plan(
