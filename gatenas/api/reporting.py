@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from gatenas.api.inputs import Location
 from gatenas.api.records import Written
 from gatenas.deploy.card import CARD
+from gatenas.files import not_found
 from gatenas.reports.layouts.parts import path as path_layout
 from gatenas.reports.live import live_view
 from gatenas.reports.results import Result
-from gatenas.runs.folder import read_summary
+from gatenas.runs.folder import SUMMARY, read_summary
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,6 +26,8 @@ def report(folder: Location, *, thumbnails: bool = True, modules: Sequence[nn.Mo
     Without `thumbnails` the page holds none of your images.
     """
     folder, kinds = Path(folder), ("search", "compare", "survey", "audit")
+    if not ((folder / CARD).is_file() or (folder / SUMMARY).is_file()):
+        raise not_found(folder, "a run or a model", f"{SUMMARY} and no {CARD}")
     summary: Any = {} if (folder / CARD).is_file() else read_summary(folder, kinds)
     from gatenas.reports.audit_page import audited_images, write_audit_page
     from gatenas.reports.page import write_report

@@ -66,7 +66,7 @@ class PruneOptions:
                 "--max-latency-ms or --max-macs instead."
             )
         if self.retrain and spec.user_defined:
-            raise GatenasError("--retrain cannot start your own modules afresh. Train gate() of fresh ones instead.")
+            raise GatenasError("--retrain cannot reinitialise your own modules. Train gate() of new ones instead.")
 
     def to_dict(self) -> Settings:
         """Return the options as plain data."""

@@ -80,7 +80,7 @@ def test_arms_share_the_batch_that_suits_the_largest(images):
 @pytest.mark.parametrize(
     ("archs", "vary", "message"),
     [
-        (["resnet32"], None, "needs two arms"),
+        (["resnet32"], None, "needs at least two networks"),
         (["resnet32", "resnet32"], None, "one network"),
         (["resnet32"], "architecture.groups=2,4", "'groups=2' and 'groups=4' are one network"),
         ([{"trunk": "timm:resnet18"}], "architecture.dropout=0,0.2", "one network"),
