@@ -151,7 +151,7 @@ def test_what_cannot_be_done_is_refused_and_leaves_nothing(run, images, tmp_path
     with pytest.raises(GatenasError, match=message):
         run(settings, executor)
     assert not list(tmp_path.iterdir())
-    assert len(executor.jobs) == (2 if "search.time" in settings else 0)  # those two time the device
+    assert len(executor.jobs) == (4 if "search.time" in settings else 0)  # those time the device
 
 
 def test_an_edited_plugin_never_returns_the_old_search(run, monkeypatch):
@@ -276,7 +276,7 @@ def test_a_search_goes_on_while_its_study_and_its_table_cannot_be_written(run, t
 def test_the_earlier_model_stays_until_the_new_one_has_been_exported(run, images, tmp_path, monkeypatch):
     first = run(SMALL | {"search.trials": 1, "recipe.epochs": 1})
 
-    def failing(model, images, folder, meter):
+    def failing(model, images, folder, meter, device):
         model.save(folder)
         raise GatenasError("The export failed.")
 
