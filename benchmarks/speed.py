@@ -71,7 +71,7 @@ DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {  # on a GPU, and 
         {"forms": TUNED, "epochs": 3, "count": len(TRIALS), "repeats": 1},
         {"forms": ["tuned-resident"], "images": 384, "epochs": 1, "repeats": 2},
     ),
-    "search": ({"target": 0.93, "ladder": [30, 60, 120, 240, 480], "repeats": 1}, {}),
+    "search": ({"target": 0.93, "ladder": [60, 120, 240, 480], "repeats": 1}, {}),
     "target": (
         {"networks": ["resnet32"], "epochs": 300, "target": 0.93, "ladder": [20, 30, 45, 70, 100, 150], "repeats": 1},
         {"epochs": 12, "target": 0.75, "ladder": [1, 2, 3, 5, 8], "images": 3000},
@@ -214,7 +214,7 @@ class Bench:
                         run = self.run(*GATENAS, "search", data, *limits, "--seed", seed, "--out", out, "--json")
                         network, accuracy = run.result["best"]["label"], run.result["best"]["test_accuracy"]
                     else:
-                        run = self.run(SEARCH_PEERS, "finetune", out, "--seconds", seconds)
+                        run = self.run(SEARCH_PEERS, "finetune", out, "--seconds", seconds, "--lr", 5e-4)
                         network, accuracy = run.result["network"], run.result["test_accuracy"]
                     spent[side] += run.seconds
                     print(f"  {side:10} {run.seconds:5.0f} s  {percent(accuracy)}  {network}", flush=True)
