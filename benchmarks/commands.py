@@ -83,7 +83,7 @@ def on_images(images: Path, arch: Path, checkpoint: Path, side: int) -> Iterator
     yield Call("report", ["model"], {})
     yield Call("import", [checkpoint], {"arch": f"timm:{IMPORTED}", "data": images, "size": side, "out": "imported"})
     yield Call("compare", [images], {"arch": arch, "vary": "architecture.depth=1,2", "seeds": 1, "epochs": 0.2})
-    yield Call("search survey", [images], {"survey": True, "time": "15s"})
+    yield Call("search survey", [images], {"survey": True, "time": "10s"})
 
 
 def on_run(run: Path) -> Iterator[Call]:

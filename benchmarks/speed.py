@@ -18,6 +18,7 @@ import argparse
 import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -69,7 +70,7 @@ DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {  # on a GPU, and 
     "busy": ({"networks": ["resnet32", "mobilenetv3-large"], "seconds": 2.0, "images": 1024}, {}),
     "trials": (
         {"forms": TUNED, "epochs": 3, "count": len(TRIALS), "repeats": 1},
-        {"forms": ["tuned-resident"], "images": 384, "epochs": 1, "repeats": 2},
+        {"forms": ["tuned-resident"], "images": 256, "epochs": 1},
     ),
     "search": ({"target": 0.93, "ladder": [60, 120, 240, 480], "repeats": 1}, {}),
     "target": (
@@ -272,12 +273,18 @@ class Bench:
             Image.fromarray(pixels.squeeze()).save(pictures / f"{number:06}.png")
         for network in self.args.networks:
             model = self.folder / f"{Path(network).stem}-model"
-            self.run(*self.our_train(network, 0.25), "--out", model)
-            commands = (*GATENAS, "predict", model, pictures, "--json"), (*PEERS, "predict", pictures, "--model", model)
-            ours, theirs = self.in_turn(*commands)
-            labels = [{(row["path"], row["label"]) for row in runs[0].result["predictions"]} for runs in (ours, theirs)]
-            agreed = percent(len(labels[0] & labels[1]) / len(labels[1]))
-            report(f"{network} on {len(labels[1]):,} files, {agreed} labelled alike", ours, "DataLoader", theirs)
+            self.run(*self.our_train(network, 0.1), "--out", model)
+            exported = shutil.copytree(model, model.with_suffix(".exported"))
+            self.run(*GATENAS, "export", exported, "--format", "onnx", "--json")
+            commands = ((*GATENAS, "predict", folder, pictures, "--json") for folder in (exported, model))
+            *both, theirs = self.in_turn(*commands, (*PEERS, "predict", pictures, "--model", model))
+            for ours, kind in zip(both, ("with", "without"), strict=True):
+                found = [
+                    {(row["path"], row["label"]) for row in runs[0].result["predictions"]} for runs in (ours, theirs)
+                ]
+                agreed = percent(len(found[0] & found[1]) / len(found[1]))
+                title = f"{network} {kind} its ONNX file, on {len(found[1]):,} files, {agreed} labelled alike"
+                report(title, ours, "DataLoader", theirs)
 
 
 def main() -> None:
