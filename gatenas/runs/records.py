@@ -77,5 +77,5 @@ class Records:
             )
         except PermissionError:  # Windows lets nothing replace a file that a spreadsheet has open
             if not self._warned:
-                say(f"{self.run / TRIALS} cannot be updated while another program has it open. The search goes on.")
+                say(f"{self.run / TRIALS} cannot be updated while another program has it open. The search continues.")
             self._warned = True

@@ -106,7 +106,7 @@ class Study:
             self._let_go()
             if not self._warned:
                 cause = str(error.__cause__ or error).partition("\n")[0]
-                say(f"{self.path} could not be written ({cause}). The search goes on, and will try again.")
+                say(f"{self.path} could not be written ({cause}). The search continues, and will try again.")
             self._warned = True
 
     def close(self) -> None:
