@@ -28,7 +28,7 @@ def read_summary(run: str | Path, kinds: tuple[str, ...] = ("search",)) -> Any:
     """Return what a search, or a run of one of these kinds, has found so far."""
     path = Path(run) / SUMMARY
     if not path.is_file():
-        raise not_found(Path(run), "the output folder of a gatenas command", f"{SUMMARY} or model.yaml")
+        raise not_found(Path(run), "the output folder of a gatenas command", SUMMARY)
     try:
         summary = json.loads(path.read_bytes())
         version, kind = int(summary["format"]), summary["kind"]
