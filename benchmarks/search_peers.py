@@ -101,12 +101,15 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=3e-4, help="of the trunk. The head's is ten times that")
     parser.add_argument("--seconds", type=float, help="by default, as many as the run took")
     parser.add_argument("--curve", action="store_true", help="also score the fine-tune along the way")
+    parser.add_argument("--winner", action="store_true", help="take the winner's trunk and image size instead")
     options = parser.parse_args()
     keep_freed_memory()  # as jemalloc would
     summary = read_summary(options.run)
     images = load(None, gather(config=options.run / CONFIG).data)
     assert images.test is not None, "the data has no test images"
     spec = Architecture.parse(summary["baseline"]["architecture"])
+    if options.winner:
+        spec = Architecture.parse(summary["best"]["architecture"]).changed(taps=False)
     assert spec.fine_tuned, "the run's baseline has no pretrained weights: use `gatenas compare RUN`"
 
     torch.manual_seed(summary["seed"])

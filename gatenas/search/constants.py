@@ -23,8 +23,9 @@ FINE_TUNING_FORWARD_SHARE = FORWARD_SHARE / FROZEN_SHARE
 EXIT_SECONDS, MARGIN_SHARE = 1.0, 0.005
 """Kept back from `--time`: for Python to start and exit, and a share of it for the machine's speed to drift. Chosen."""
 REPORT_SECONDS, EXPORT_SECONDS, EXPORT_SECONDS_PER_LAYER = 2.5, 1.5, 0.012
-INT8_SECONDS, INT8_SECONDS_PER_MAC, INT8_TIMED_RATE = 20.0, 6e-7, 4.5e10
-"""What follows the final training, as timed on two cores that worked at that rate."""
+"""What follows the final training, as timed on two cores."""
+INT8_SECONDS, INT8_IMAGES = 5.0, 4500
+"""Quantising, if it has to fine-tune, takes these seconds plus those of training on so many images. Timed on a CPU."""
 
 # How large a network may be.
 

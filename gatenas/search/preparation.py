@@ -104,7 +104,7 @@ def closing_seconds(cost: Cost, images: Images, cpu_rate: float | None, int8: bo
     scored = 2 * min(len(images.val), CHECKED_IMAGES[0]) + on_device * bool(cpu_rate)  # the check runs both forms
     rate = cpu_rate or c.CPU_RATE * min(torch.get_num_threads(), 8) / 2
     fixed = c.EXIT_SECONDS + c.REPORT_SECONDS + c.EXPORT_SECONDS + c.EXPORT_SECONDS_PER_LAYER * cost.layers
-    fixed += (c.INT8_SECONDS + c.INT8_SECONDS_PER_MAC * cost.macs) * c.INT8_TIMED_RATE / rate * int8
+    fixed += (c.INT8_SECONDS + c.INT8_IMAGES * cost.work / rate) * int8
     return fixed + scored * cost.work * c.FORWARD_SHARE / rate
 
 
