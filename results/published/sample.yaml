@@ -1,8 +1,14 @@
 # Found by: gatenas search
-# Seed 0, AMD EPYC, 2 threads, torch 2.14.1, 46 s, 8 trials.
-# Test accuracy 90.90% (95% confidence interval 89.56% to 92.08%), validation 91.17%.
-# 162,562 parameters, 16,427,328 MACs, 0.24 ms in ONNX Runtime on one thread.
-architecture: {trunk: plain, width: 24, depth: 2, attention: none, modules: 1, views: 1}
+# Seed 0, AMD EPYC (Zen 3), 2 threads, torch 2.14.1, 62 s, 8 trials.
+# Test accuracy 91.45% (95% confidence interval 90.14% to 92.60%), validation 90.50%.
+# 162,562 parameters, 16,427,328 MACs, 0.37 ms in ONNX Runtime on one thread.
+architecture:
+  trunk: plain
+  width: 24
+  depth: 2
+  attention: none
+  modules: 1
+  views: 1
 recipe:
   epochs: 13.6
   batch_size: 128
