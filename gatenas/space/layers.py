@@ -1,5 +1,8 @@
 """Layers that every block and trunk shares."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -37,12 +40,19 @@ class Conv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         if is_thin_strided(self):
             return subsampled_conv(self, x)
+        if fold := self.fold_for(x):
+            bias = None if self.bias is None else self.bias.repeat(fold)
+            return self.folded(x, fold, partial(F.conv2d, bias=bias, padding=(self.kernel_size[0] // 2, 1)))
+        return super().forward(x)
+
+    def fold_for(self, x: Tensor) -> int:
+        """Return how many columns of these images to fold into one, or 0."""
         if self.fold_to and self._foldable():
             for fold in range(self.fold_to // self.out_channels, max(1, self.kernel_size[1] // 2 - 1), -1):
                 # In bfloat16, oneDNN leaves some gradients unwritten on a map that is smaller than the filter.
                 if x.shape[3] % fold == 0 and x.shape[3] >= 3 * fold and x.shape[2] >= self.kernel_size[0]:
-                    return self._folded(x, fold)
-        return super().forward(x)
+                    return fold
+        return 0
 
     def _foldable(self) -> bool:
         outputs, inputs, height, width = self.weight.shape
@@ -54,7 +64,8 @@ class Conv(nn.Conv2d):
         ordinary = self.stride == self.dilation == (1, 1) and self.groups == 1 and self.padding_mode == "zeros"
         return as_built and ordinary and width > 1 and width % 2 == 1 and inputs >= outputs
 
-    def _folded(self, x: Tensor, fold: int) -> Tensor:
+    def folded(self, x: Tensor, fold: int, convolve: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Return the output, from a padded convolution of the folded images with a filter that is 3 wide."""
         _, channels, height, width = x.shape
         # Output column q of a fold reads the input columns around it, out of three neighbouring folds. A product
         # with 0s and 1s is exact, and one launch where padding the filter for each q is `fold` of them.
@@ -65,9 +76,8 @@ class Conv(nn.Conv2d):
         with torch.autocast(x.device.type, enabled=False):
             kernel = torch.einsum("oiyk,qkxp->qoyxpi", self.weight, offsets)
         kernel = kernel.reshape(fold * self.out_channels, -1, 3, fold * channels).permute(0, 3, 1, 2)
-        bias = None if self.bias is None else self.bias.repeat(fold)
         folded = x.permute(0, 2, 3, 1).reshape(-1, height, width // fold, fold * channels).permute(0, 3, 1, 2)
-        y = F.conv2d(folded, kernel, bias, padding=(self.kernel_size[0] // 2, 1))
+        y = convolve(folded, kernel)
         return y.permute(0, 2, 3, 1).reshape(-1, height, width, self.out_channels).permute(0, 3, 1, 2)
 
 

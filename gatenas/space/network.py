@@ -115,6 +115,7 @@ class Network(nn.Module):
         if spec.image_size or scale < 1:
             size = inner_shape(spec, self.shape, scale)[1:]
             if size != self.shape[1:]:
+                images = images.contiguous() if images.is_cpu else images  # three times as fast as channels-last
                 images = F.interpolate(images, size, mode="bilinear", align_corners=False)
         if spec.views > 1:
             views = [images, _mirrored(images), (images * BRIGHTEN).clamp(0, 1)]

@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -118,6 +119,7 @@ def test_a_depthwise_convolution_is_the_plain_one(count, channels, height, width
         lambda: Conv(16, 16, 5, 2, groups=16),
         lambda: nn.Sequential(*norm_relu(16)),
         lambda: timm.layers.BatchNormAct2d(16, act_layer=nn.SiLU).eval(),
+        lambda: timm.create_model("efficientnet_b0").blocks[1][0].eval(),
     ],
 )
 def test_kernels_in_bfloat16_are_as_near_to_float32_as_rounding_allows(make):
@@ -186,14 +188,46 @@ def test_spatial_attention_is_the_plain_one(count, channels, height, width, thre
     assert {"MeanAndMax", "Depthwise", "ScalePixels"} <= check(SpatialAttention(), x, threads)
 
 
-@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "mobilenetv3_large_100"])
-def test_timms_blocks_are_the_plain_ones(name):
-    x = images(4, 32 if "b0" in name else 16, 19, 22)
-    blocks = with_learnt_norms(timm.create_model(name).blocks[:3]).eval()
-    with mock.patch.object(forms, "depthwise", wraps=forms.depthwise) as fused:
-        steps = check(blocks, x)
-    assert {"Depthwise", "BatchNorm", "SumBackward1"} <= steps and "MeanBackward1" not in steps
-    assert fused.call_count == sum(map(len, blocks))  # in the pass with no gradients
+@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "mobilenetv3_large_100", "mobilenetv4_conv_small"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_timms_blocks_run_their_norms_and_excitation_inside_the_depthwise_convolution(name, threads):
+    torch.manual_seed(0)
+    blocks = with_learnt_norms(timm.create_model(name).blocks[2]).eval()
+    inputs, *_ = (layer.in_channels for layer in blocks.modules() if isinstance(layer, nn.Conv2d))
+    with mock.patch.object(forms, "depthwise", wraps=forms.depthwise) as called:
+        steps = check(blocks, images(4, inputs, 19, 22), threads)
+    assert "Depthwise" in steps and not steps & {"SumBackward1", "MeanBackward1"}
+    assert all(call.args[3].after and bool(call.args[3].excite) == ("v4" not in name) for call in called.call_args_list)
+
+
+def test_excitation_that_shuts_a_channel_has_the_plain_gradients():
+    block = with_learnt_norms(timm.create_model("mobilenetv3_large_100").blocks[2][1]).eval()
+    nn.init.uniform_(block.se.conv_expand.bias, -9, 9)
+    assert "SumBackward1" not in check(block, images(3, 40, 5, 6))
+
+
+def test_a_fused_block_trains_with_some_of_its_layers_frozen():
+    attach(block := timm.create_model("efficientnet_b0").blocks[2][1].eval())
+    frozen = nn.ModuleList([block.bn1, block.se.conv_reduce]).requires_grad_(False)
+    block(images(2, 40, 5, 6)).square().sum().backward()
+    assert {weight for weight in block.parameters() if weight.grad is None} == set(frozen.parameters())
+
+
+def test_timms_blocks_with_batch_statistics_are_the_plain_ones():
+    steps = check(timm.create_model("mobilenetv3_large_100").blocks[2][1], images(4, 40, 9, 8))
+    assert {"Depthwise", "BatchNorm", "SumBackward1"} <= steps
+
+
+@pytest.mark.parametrize(("channels", "width"), [(4, 12), (2, 16), (1, 24), (4, 7)])
+def test_a_folded_winograd_is_the_plain_convolution(channels, width):
+    layer, x = Conv(channels, channels), images(3, channels, 9, width).requires_grad_()
+    results = []
+    for form in (nullcontext(), accelerated(layer, torch.device("cpu"))):
+        with form:
+            y = layer(x)
+            results.append([y, *torch.autograd.grad(y, [x, layer.weight], x.cos())])
+    torch.testing.assert_close(*results, atol=1e-3, rtol=0)
+    assert "Winograd" in steps_of(y) and (type(y.grad_fn).__name__ == "WinogradBackward") == bool(width % 2)
 
 
 def test_a_hook_keeps_a_convolution_apart_from_its_batchnorms():

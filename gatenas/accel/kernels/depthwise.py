@@ -1,6 +1,9 @@
-"""Depthwise convolutions with square filters, on channels that fill whole vectors."""
+"""Depthwise convolutions with square filters, on channels that fill whole vectors.
 
-from collections.abc import Iterator
+These hold a MobileNet's widest feature maps, so the layers on either side are applied in the same pass over memory.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -8,10 +11,15 @@ from torch import Tensor
 
 from gatenas.accel.kernels.compiler import Kernel, Thread, blank, buffers, dense, round_up
 from gatenas.accel.kernels.language import LANES, Array, Int, Real, Variable, loop, typed, when
-from gatenas.accel.kernels.norm import Norm, normaliser
+from gatenas.accel.kernels.norm import Norm, Normaliser
 
 BLOCK = 5
 """Neighbouring outputs that are summed at once."""
+READ_AT_ONCE = 4
+NORM_ROWS = 4
+"""Gradients for each channel, beside its filter's: a weight's and a bias's for each of two BatchNorms."""
+AHEAD = 32
+"""Channels. A pixel's lie too far from the next pixel's for the processor to foresee that they will be read."""
 
 
 class Window(NamedTuple):
@@ -24,6 +32,21 @@ class Window(NamedTuple):
     columns: int
 
 
+class Fused(NamedTuple):
+    """The layers around a convolution, in order. Both BatchNorms must have fixed statistics."""
+
+    before: Norm | None = None
+    after: Norm | None = None
+    excite: Callable[[Tensor], Tensor] | None = None
+    """Squeeze-and-excitation's scales, from the means of `after`'s output. It has no slope where a scale is zero."""
+
+    def constants(self, x: Tensor, weight: Tensor, window: Window) -> dict[str, Any]:
+        """Return what the kernels are compiled for."""
+        before, after = (norm.activation if norm else "" for norm in (self.before, self.after))
+        shape = {"side": weight.shape[2], "stride": window.stride}
+        return shape | {"before": before, "after": after, "bfloat16": x.dtype is torch.bfloat16}
+
+
 @Kernel
 def _convolve(
     thread: Thread,
@@ -31,6 +54,8 @@ def _convolve(
     apart: Int,
     x: Array,
     y: Array,
+    convolved: Array,
+    pooled: Array,
     taps: Array,
     stats_before: Array,
     stats_after: Array,
@@ -43,6 +68,7 @@ def _convolve(
     rows: Int,
     columns: Int,
     pitch: Int,
+    saves: Int,
     *,
     side: int,
     stride: int,
@@ -52,9 +78,10 @@ def _convolve(
 ) -> None:
     """Keep the last `side` rows of the input, padded, in a ring. In it, each vector of channels has `pitch` pixels.
 
-    `before` and `after` name the activations of the BatchNorms on either side, if there are any.
+    `before` and `after` name the activations of the BatchNorms on either side, if there are any. With an `after`, each
+    image's output is summed into `pooled`, and `saves` keeps that BatchNorm's input in `convolved`.
     """
-    x, y = typed(x, bfloat16), typed(y, bfloat16)
+    x, y, convolved = (typed(array, bfloat16) for array in (x, y, convolved))
     ring, slot = scratch + thread.number * apart, pitch * channels
     ring.clear(slot * side)
     for image in loop(*thread.share(count)):
@@ -63,17 +90,17 @@ def _convolve(
             first = row * stride - top
             last = (first + side).at_most(height)
             for line in loop(loaded.value, last):
-                for column in loop(0, width):
-                    source = x + ((image * height + line) * width + column) * channels
-                    target = ring + line % side * slot + (column + left) * LANES
+                source, target = x + (image * height + line) * width * channels, ring + line % side * slot
+                for column in loop(0, width, READ_AT_ONCE):
+                    pixels = [(column + k).at_most(width - 1) for k in range(READ_AT_ONCE)]
                     for channel in loop(0, channels, LANES):
-                        value = source[channel]
-                        target[channel * pitch] = (
-                            normaliser(stats_before, channels, channel, before)(value) if before else value
-                        )
+                        norm = Normaliser(stats_before, channels, channel, before)
+                        values = norm.each([source[pixel * channels + channel] for pixel in pixels])
+                        for pixel, value in zip(pixels, values, strict=True):
+                            target[channel * pitch + (pixel + left) * LANES] = value
             loaded.value = last
             for column in loop(0, columns, BLOCK):
-                target = y + ((image * rows + row) * columns + column) * channels
+                start = ((image * rows + row) * columns + column) * channels
                 for channel in loop(0, channels, LANES):
                     totals = [Variable(Real.zeros()) for _ in range(BLOCK)]
                     for line in loop(first.at_least(0), last):
@@ -85,10 +112,16 @@ def _convolve(
                             for k, total in enumerate(totals):
                                 if 0 <= place - k * stride < side:
                                     total.value += value * weights[place - k * stride]
-                    finish = normaliser(stats_after, channels, channel, after) if after else lambda value: value
-                    for k, result in enumerate([finish(total.value) for total in totals]):
+                    finish, added = Normaliser(stats_after, channels, channel, after), Variable(Real.zeros())
+                    for k, result in enumerate(finish.each([total.value for total in totals])):
                         with when(column + k < columns):
-                            target[channels * k + channel] = result
+                            y[start + channels * k + channel] = result
+                            if after:
+                                added.value += result
+                                with when(saves > 0):
+                                    convolved[start + channels * k + channel] = totals[k].value
+                    if after:
+                        pooled[image * channels + channel] += added.value
 
 
 @Kernel
@@ -97,8 +130,13 @@ def _gradients(
     scratch: Array,
     apart: Int,
     x: Array,
+    convolved: Array,
     dy: Array,
+    scales: Array,
+    dpooled: Array,
     taps: Array,
+    stats_before: Array,
+    stats_after: Array,
     dx: Array,
     sums: Array,
     count: Int,
@@ -112,15 +150,20 @@ def _gradients(
     *,
     side: int,
     stride: int,
+    before: str,
+    after: str,
     bfloat16: bool,
 ) -> None:
-    """Take one vector of one image's channels at a time, in padded float32 planes that stay in the nearest cache."""
-    x, dy, dx = (typed(array, bfloat16) for array in (x, dy, dx))
+    """Take one vector of one image's channels at a time, in padded float32 planes that stay in the nearest cache.
+
+    The output's gradient is `dy * scales + dpooled`. A thread's `sums` have a row for each tap, and two for each norm.
+    """
+    x, convolved, dy, dx = (typed(array, bfloat16) for array in (x, convolved, dy, dx))
     pitch, area = (width + (side - 1)) * LANES, (height + (side - 1)) * (width + (side - 1)) * LANES
     inputs = scratch + thread.number * apart
     input_grads, output_grads = inputs + area, inputs + area * 2
-    sums += thread.number * side * side * channels
-    sums.clear(channels * (side * side))
+    sums += thread.number * (side * side + NORM_ROWS) * channels
+    sums.clear(channels * (side * side + NORM_ROWS))
     inputs.clear(area)
 
     def pixels(first: Int) -> Iterator[tuple[Int, Int]]:
@@ -131,10 +174,19 @@ def _gradients(
     for image in loop(*thread.share(count)):
         for channel in loop(0, channels, LANES):
             first = image * height * width * channels + channel
+            norm = Normaliser(stats_before, channels, channel, before)
             for place, padded in pixels(first):
-                inputs[padded] = x[place]
+                inputs[padded] = norm(x[place])
+                (x + place + AHEAD).fetch()
+                (dx + place + AHEAD).fetch()
+            norm = Normaliser(stats_after, channels, channel, after)
+            scale, shift = scales[image * channels + channel], dpooled[image * channels + channel]
             for pixel in loop(0, rows * columns):
-                output_grads[pixel * LANES] = dy[(image * rows * columns + pixel) * channels + channel]
+                place = (image * rows * columns + pixel) * channels + channel
+                output_grads[pixel * LANES] = norm.backward(convolved[place], dy[place] * scale + shift)
+                (dy + place + AHEAD).fetch()
+                (convolved + place + AHEAD).fetch()
+            norm.add_gradients(sums + channels * (side * side + 2) + channel, channels)
             input_grads.clear(area)
             for y in loop(0, side):  # a row of the filter, and of its gradient, is held in registers
                 places = [(y * side + across) * channels + channel for across in range(side)]
@@ -158,40 +210,79 @@ def _gradients(
                         input_grads[line + (columns * stride + k) * LANES] += open_sums[k].value
                 for place, total in zip(places, totals, strict=True):
                     sums[place] = total.value
+            norm = Normaliser(stats_before, channels, channel, before)
             for place, padded in pixels(first):
-                dx[place] = input_grads[padded]
+                dx[place] = norm.backward(x[place], input_grads[padded])
+            norm.add_gradients(sums + channels * (side * side) + channel, channels)
 
 
-def depthwise(
-    x: Tensor, weight: Tensor, window: Window, before: Norm | None = None, after: Norm | None = None
-) -> Tensor:
-    """Return the convolution of dense images, with no gradient. Norms on either side must have fixed statistics."""
+@Kernel
+def _dot_products(
+    thread: Thread, sums: Array, y: Array, dy: Array, count: Int, channels: Int, pixels: Int, *, bfloat16: bool
+) -> None:
+    y, dy = typed(y, bfloat16), typed(dy, bfloat16)
+    for image in loop(*thread.share(count)):
+        for start in loop(image * pixels * channels, (image + 1) * pixels * channels, channels):
+            for channel in loop(0, channels, LANES):
+                sums[image * channels + channel] += y[start + channel] * dy[start + channel]
+
+
+def _forward(x: Tensor, weight: Tensor, window: Window, fused: Fused, saves: bool) -> tuple[Tensor, ...]:
+    """Return the output before any excitation, its means, and what the gradients need."""
     (count, channels, _, width), side, (stride, *place) = x.shape, weight.shape[2], window
-    y = blank(count, channels, window.rows, window.columns, x.dtype)
+    y, pooled = blank(count, channels, window.rows, window.columns, x.dtype), weight.new_zeros(count, channels, 1, 1)
+    convolved = torch.empty_like(y) if saves and fused.after else None
     taps = weight.reshape(-1, LANES, side * side).mT.contiguous()
     pitch = max(window.left + width, (round_up(window.columns, BLOCK) - 1) * stride + side)
-    stats = [norm.statistics(x) if norm else x for norm in (before, after)]
-    constants = {"before": before.activation if before else "", "after": after.activation if after else ""}
-    given: list[Tensor | int] = [*buffers(side * pitch * channels), x, y, taps, *stats, *x.shape, *place, pitch]
-    _convolve(*given, side=side, stride=stride, bfloat16=x.dtype is torch.bfloat16, **constants)
-    return y
+    stats = [norm.statistics(x) if norm else weight.new_zeros(4, channels) for norm in (fused.before, fused.after)]
+    arrays = *buffers(side * pitch * channels), x, y, y if convolved is None else convolved, pooled, taps, *stats
+    _convolve(*arrays, *x.shape, *place, pitch, saves, **fused.constants(x, weight, window))
+    return y, pooled / (window.rows * window.columns), convolved, *stats
+
+
+def depthwise(x: Tensor, weight: Tensor, window: Window, fused: Fused, *parameters: Tensor) -> Tensor:
+    """Return the convolution. The padding of an axis must add up to less than the filter's side.
+
+    `parameters` are those of the `fused` layers, in their order.
+    """
+    if torch.is_grad_enabled():
+        return Depthwise.apply(dense(x), weight, window, fused, *parameters)
+    y, means, *_ = _forward(dense(x), weight, window, fused, saves=False)
+    return y.mul_(fused.excite(means)) if fused.excite else y
 
 
 class Depthwise(torch.autograd.Function):
-    """The same with gradients. The padding of an axis must add up to less than the filter's side."""
+    """`depthwise` with gradients."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, window: Window) -> Tensor:
-        x, ctx.window = dense(x), window
-        ctx.save_for_backward(x, weight)
-        return depthwise(x, weight, window)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, window: Window, fused: Fused, *parameters: Tensor) -> Tensor:
+        y, means, *needed = _forward(x, weight, window, fused, saves=True)
+        ctx.window, ctx.fused = window, fused
+        if fused.excite:
+            with torch.enable_grad():
+                ctx.scales = fused.excite(means.requires_grad_())
+            ctx.excited_by = means, *parameters[4 if fused.before else 2 :]
+            y.mul_(ctx.scales)
+        ctx.save_for_backward(x, weight, y if fused.excite else None, *needed)
+        return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        taps, side, (stride, *place) = weight.flatten(1).T.contiguous(), weight.shape[2], ctx.window
-        dx, sums = torch.empty_like(x), weight.new_empty(torch.get_num_threads(), *taps.shape)
+        x, weight, y, convolved, *stats = ctx.saved_tensors
+        dy, fused, side, (_, *place) = dense(dy), ctx.fused, weight.shape[2], ctx.window
+        scales, dpooled, excitation = weight.new_ones(x.shape[:2]), weight.new_zeros(x.shape[:2]), []
+        if fused.excite:
+            scales, pixels = ctx.scales.detach().float().flatten(1).contiguous(), y.shape[2] * y.shape[3]
+            _dot_products(dpooled, y, dy, *x.shape[:2], pixels, bfloat16=x.dtype is torch.bfloat16)
+            dscales = (dpooled / scales).where(scales > 0, 0).view_as(ctx.scales)  # since `y` is scaled already
+            learning = [one for one in ctx.excited_by if one.requires_grad]
+            found = iter(torch.autograd.grad(ctx.scales, learning, dscales.to(ctx.scales.dtype), retain_graph=True))
+            dmeans, *excitation = (next(found) if one.requires_grad else None for one in ctx.excited_by)
+            dpooled = (dmeans.flatten(1) / pixels).contiguous()
+        dx, sums = torch.empty_like(x), weight.new_empty(torch.get_num_threads(), side * side + NORM_ROWS, x.shape[1])
         scratch = buffers(3 * LANES * (x.shape[2] + side - 1) * (x.shape[3] + side - 1))
-        given: list[Tensor | int] = [*scratch, x, dense(dy), taps, dx, sums, *x.shape, *place]
-        _gradients(*given, side=side, stride=stride, bfloat16=x.dtype is torch.bfloat16)
-        return dx, sums.sum(0).T.reshape(weight.shape), None
+        arrays = x, dy if convolved is None else convolved, dy, scales, dpooled, weight.flatten(1).T.contiguous()
+        _gradients(*scratch, *arrays, *stats, dx, sums, *x.shape, *place, **fused.constants(x, weight, ctx.window))
+        dtaps, before, after = sums.sum(0).split([side * side, 2, 2])
+        norms = [*(before if fused.before else ()), *(after if fused.after else ())]
+        return dx, dtaps.T.reshape(weight.shape), None, None, *norms, *excitation

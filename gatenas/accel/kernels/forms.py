@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from gatenas.accel.kernels import KernelError, compiler
 from gatenas.accel.kernels.attention import MeanAndMax, Pool, ScalePixels, Sort
 from gatenas.accel.kernels.compiler import dense
-from gatenas.accel.kernels.depthwise import Depthwise, Window, depthwise
+from gatenas.accel.kernels.depthwise import Fused, Window, depthwise
 from gatenas.accel.kernels.language import LANES
 from gatenas.accel.kernels.norm import ACTIVATIONS, BatchNorm, Norm, line_of
 from gatenas.accel.kernels.product import Pointwise
@@ -39,7 +39,9 @@ BLOCKS = "timm.models._efficientnet_blocks"
 BLOCK_LAYERS = {
     "InvertedResidual": ("conv_s2d", "bn_s2d", "conv_pw", "bn1", "conv_dw", "bn2", "aa", "se", "conv_pwl", "bn3"),
     "DepthwiseSeparableConv": ("conv_s2d", "bn_s2d", "conv_dw", "bn1", "aa", "se", "conv_pw", "bn2"),
+    "UniversalInvertedResidual": ("dw_start", "pw_exp", "dw_mid", "se", "pw_proj", "dw_end", "layer_scale"),
 }
+SQUEEZE_EXCITE, CONV_NORM_ACT = f"{BLOCKS}.SqueezeExcite", "timm.layers.conv_bn_act.ConvNormAct"
 
 Form = Callable[..., Any]
 
@@ -68,7 +70,7 @@ def _forms(layer: nn.Module) -> dict[str, Form]:
         SpatialAttention: _spatial_attention,
         ChannelsSort: _channels_sort,
         GlobalMean: _global_mean,
-        f"{BLOCKS}.SqueezeExcite": _squeeze_excite,
+        SQUEEZE_EXCITE: _squeeze_excite,
         **{f"{BLOCKS}.{name}": _timm_block for name in BLOCK_LAYERS},
     }
     form = forms.get(type(layer)) or forms.get(_class_name(layer))
@@ -121,8 +123,10 @@ def _side(layer: nn.Conv2d) -> int:
 def _convolution(layer: nn.Conv2d, x: Tensor) -> Tensor | None:
     if layer.groups > 1:
         window = _window(layer, x)
-        return Depthwise.apply(_autocast(x), layer.weight, window) if window else None
+        return depthwise(_autocast(x), layer.weight, window, Fused()) if window else None
     if _suits_winograd(layer, x):
+        if isinstance(layer, Conv) and (fold := layer.fold_for(x)):  # or most of each vector would be padding
+            return layer.folded(x, fold, Winograd.apply)
         return Winograd.apply(x, layer.weight)
     outputs, inputs = layer.weight.shape[:2]
     if _side(layer) != 1 or not _multiplies(x, inputs):
@@ -209,8 +213,17 @@ class _NormStep:
         return x
 
 
+def _opened(layers: Iterable[nn.Module]) -> Iterator[nn.Module]:
+    """Yield the layers that do something, with the parts of timm's `ConvNormAct` in its place."""
+    for layer in layers:
+        if _class_name(layer) == CONV_NORM_ACT and not _has_hooks(layer):
+            yield from _opened(layer.children())
+        elif type(layer) is not nn.Identity or _has_hooks(layer):
+            yield layer
+
+
 def _steps(layers: Iterable[nn.Module]) -> Iterator[Callable[[Tensor], Tensor]]:
-    pairs: Iterator[tuple[Any, Any]] = pairwise([*layers, None])
+    pairs: Iterator[tuple[Any, Any]] = pairwise([*_opened(layers), None])
     for layer, after in pairs:
         if _has_hooks(layer):
             yield layer
@@ -227,20 +240,25 @@ def _chain(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
     """Run layers in turn, and a BatchNorm inside the convolution next to it where a kernel can."""
     steps = list(_steps(layers))
     while steps:
-        x, taken = _fused(x, *steps[:3]) or (steps[0](x), 1)
+        x, taken = _fused(x, steps) or (steps[0](x), 1)
         del steps[:taken]
     return x
 
 
-def _fused(x: Tensor, first: Any, second: Any = None, third: Any = None) -> tuple[Tensor, int] | None:
-    """Return what one kernel makes of the next two or three steps, and how many they are."""
-    before, conv, after = (first.norm, second, third) if isinstance(first, _NormStep) else (None, first, second)
+def _fused(x: Tensor, steps: list[Any]) -> tuple[Tensor, int] | None:
+    """Return what one kernel makes of the next few steps, and how many they are."""
+    before = steps[0].norm if isinstance(steps[0], _NormStep) else None
+    conv, after, last, *_ = *steps[bool(before) :], None, None, None
     if not (type(conv) in (Conv, nn.Conv2d) or _class_name(conv) == SAME_CONV) or _has_hooks(conv):
         return None
-    if isinstance(after, _NormStep) and not torch.is_grad_enabled() and (window := _window(conv, x)):
+    if isinstance(after, _NormStep) and (window := _window(conv, x)):
         layers = [norm.layer for norm in (before, after.norm) if norm]
         if all(not layer.training and _suits_norm(layer, x) for layer in layers):
-            return depthwise(dense(_autocast(x)), conv.weight, window, before, after.norm), 1 + len(layers)
+            parameters, excite = [one for layer in layers for one in (layer.weight, layer.bias)], None
+            if _is_plain_excitation(last):
+                parameters, excite = [*parameters, *last.parameters()], partial(_excitation, last)
+            y = depthwise(_autocast(x), conv.weight, window, Fused(before, after.norm, excite), *parameters)
+            return y, 1 + len(layers) + bool(excite)
     if before and before.activation == "ReLU" and _suits_winograd(conv, x) and _suits_norm(layer := before.layer, x):
         return None if x.shape[1] % LANES else (Winograd.apply(x, conv.weight, before, layer.weight, layer.bias), 2)
     return None
@@ -269,7 +287,17 @@ def _global_mean(_: nn.Module, x: Tensor) -> Tensor | None:
 def _squeeze_excite(layer: Any, x: Tensor) -> Tensor | None:
     if (means := _global_mean(layer, x)) is None:
         return None
-    return x * layer.gate(layer.conv_expand(layer.act1(layer.conv_reduce(means[:, :, None, None]))))
+    return x * _excitation(layer, means[:, :, None, None])
+
+
+def _excitation(layer: Any, means: Tensor) -> Tensor:
+    return layer.gate(layer.conv_expand(layer.act1(layer.conv_reduce(means))))
+
+
+def _is_plain_excitation(layer: Any) -> bool:
+    if _class_name(layer) != SQUEEZE_EXCITE or any(map(_has_hooks, layer.modules())):
+        return False
+    return type(layer.gate).__name__.lower() in ("sigmoid", "hardsigmoid")
 
 
 def _spatial_attention(layer: SpatialAttention, x: Tensor) -> Tensor | None:
@@ -283,9 +311,8 @@ def _spatial_attention(layer: SpatialAttention, x: Tensor) -> Tensor | None:
     # A share for each thread, where that divides the batch and its pairs of channels fill whole vectors.
     abreast = math.gcd(count, max(LANES // 2, count // torch.get_num_threads() // LANES * LANES))
     maps = summary.view(2, -1, abreast, height, width).transpose(0, 1).flatten(1, 2)
-    halves = Depthwise.apply(
-        maps, conv.weight[0].repeat_interleave(abreast, 0)[:, None], Window(1, 3, 3, height, width)
-    )
+    filters = conv.weight[0].repeat_interleave(abreast, 0)[:, None]
+    halves = depthwise(maps, filters, Window(1, 3, 3, height, width), Fused())
     factors = (halves[:, :abreast] + halves[:, abreast:] + conv.bias).sigmoid()
     return _images(ScalePixels.apply(pixels, factors.reshape(count, -1)), x)
 

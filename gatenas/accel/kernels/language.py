@@ -127,11 +127,31 @@ class Real(_Symbol):
         """Return 1 / (1 + 2^t) for a vector, with t = -x / ln 2 split into a whole exponent and a polynomial's rest."""
         builder, t = BUILDER.get(), (self * (-1 / math.log(2))).at_least(-126.0).at_most(126.0)
         shifted = t + ROUNDER  # whose lowest bits are now the nearest whole number
-        rest, power = t - (shifted - ROUNDER), Real(VECTOR(0.0))
-        for order in range(6, -1, -1):  # Taylor's series, within 2e-7 for a rest of up to a half
-            power = power * rest + math.log(2) ** order / math.factorial(order)
-        exponent = builder.shl(builder.add(builder.bitcast(shifted.raw, WORDS), WORDS(127)), WORDS(23))
-        return Real(VECTOR(1.0)) / (power * Real(builder.bitcast(exponent, VECTOR)) + 1.0)
+        rest, words = t - (shifted - ROUNDER), ir.VectorType(WORDS.element, self.raw.type.count)
+        # Taylor's series, within 2e-7 for a rest of up to a half.
+        power, *terms = (self.filled(math.log(2) ** order / math.factorial(order)) for order in range(6, -1, -1))
+        for term in terms:
+            power = power * rest + term
+        exponent = builder.shl(builder.add(builder.bitcast(shifted.raw, words), words(127)), words(23))
+        return self.filled(1.0) / (power * Real(builder.bitcast(exponent, self.raw.type)) + 1.0)
+
+    def filled(self, value: float) -> "Real":
+        """Return a constant of the same width."""
+        return Real(self._like(value))
+
+    @classmethod
+    def joined(cls, vectors: Sequence["Real"]) -> "Real":
+        """Return one wide vector. Its parts' instructions alternate, so that a long chain of them does not stall."""
+        wide = (kind := ir.VectorType(FLOAT, LANES * len(vectors)))(ir.Undefined)
+        for place, vector in enumerate(vectors):
+            name = f"llvm.vector.insert.v{kind.count}f32.v{LANES}f32"
+            wide = _intrinsic(name, kind, wide, vector.raw, INT(place * LANES))
+        return cls(wide)
+
+    def parts(self) -> list["Real"]:
+        """Undo `joined`."""
+        name = f"llvm.vector.extract.v{LANES}f32.v{self.raw.type.count}f32"
+        return [Real(_intrinsic(name, VECTOR, self.raw, INT(lane))) for lane in range(0, self.raw.type.count, LANES)]
 
     def spread(self) -> "Real":
         """Return a vector with this float in every lane."""

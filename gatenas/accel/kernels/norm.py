@@ -89,7 +89,7 @@ class _Lines:
 
 def _activate(z: Real, activation: str) -> tuple[Real, Real]:
     """Return an activation's value and its slope. What a kernel does not use is not computed."""
-    ones = Real.zeros() + 1.0
+    ones = z.filled(1.0)
     if activation == "ReLU":
         return z.at_least(0.0), ones.where(z > 0.0, 0.0)
     if activation == "Hardswish":
@@ -150,10 +150,40 @@ def _statistics(
             stats[channels * row + channel] = value
 
 
-def normaliser(stats: Array, channels: Int, channel: Int, activation: str) -> Callable[[Real], Real]:
-    """Return the BatchNorm and activation of one vector of channels, for a kernel that applies them as it goes."""
-    mean, gain, shift = (stats[channels * row + channel] for row in range(3))
-    return lambda x: _activate((x - mean) * gain + shift, activation)[0]
+class Normaliser:
+    """The BatchNorm and activation of one vector of channels, for a kernel that applies them as it goes.
+
+    With no `activation` there is no BatchNorm either, and values pass unchanged.
+    """
+
+    def __init__(self, stats: Array, channels: Int, channel: Int, activation: str) -> None:
+        self.activation = activation
+        self.mean, self.gain, self.shift, self.scale = (stats[channels * row + channel] for row in range(4))
+        self.dweight, self.dbias = Variable(Real.zeros()), Variable(Real.zeros())
+
+    def __call__(self, x: Real) -> Real:
+        return self.each([x])[0]
+
+    def each(self, vectors: list[Real]) -> list[Real]:
+        """Apply it to several pixels at once, which is quicker than one by one."""
+        if not self.activation:
+            return vectors
+        normalised = Real.joined([(x - self.mean) * self.gain + self.shift for x in vectors])
+        return _activate(normalised, self.activation)[0].parts()
+
+    def backward(self, x: Real, dy: Real) -> Real:
+        """Return the input's gradient under fixed statistics, and add to those of the weight and the bias."""
+        if not self.activation:
+            return dy
+        gradient, centred = _passed(x, dy, self.activation, self.mean, self.gain, self.shift)
+        self.dweight.value += gradient * centred
+        self.dbias.value += gradient
+        return gradient * self.gain
+
+    def add_gradients(self, sums: Array, apart: Int) -> None:
+        """Add the weight's gradient to `sums`, and the bias's so far after it."""
+        sums[0] += self.dweight.value * self.scale
+        sums[apart] += self.dbias.value
 
 
 def _affine(stats: Array, channels: Int, channel: Int) -> list[Real]:

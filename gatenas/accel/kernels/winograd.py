@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gatenas.accel.kernels.compiler import Kernel, Thread, blank, buffers, dense, round_up
 from gatenas.accel.kernels.language import LANES, Array, Int, Real, either, loop, when
-from gatenas.accel.kernels.norm import Norm, normaliser
+from gatenas.accel.kernels.norm import Norm, Normaliser
 from gatenas.accel.kernels.product import Matrix, multiply
 
 TILE, PLANES = 4, 36
@@ -114,7 +114,7 @@ def _read_row(target: Array, source: Array, side: Side[Int], stats: Array, norma
     with either(normalise) as (fused, plain):
         with fused:
             for channel in loop(0, side.channels, LANES):
-                apply = normaliser(stats, side.channels, channel, "ReLU")
+                apply = Normaliser(stats, side.channels, channel, "ReLU")
                 for place in loop(channel, line, side.channels):
                     target[place] = apply(source[place])
         with plain:
