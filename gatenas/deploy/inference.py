@@ -46,7 +46,7 @@ def at_native_size(network: Network) -> Network:
 def batch_size(network: Network) -> int:
     """Return a batch size at which activations stay in a CPU's cache, or keep a GPU busy."""
     _, height, width = inner_shape(network.spec, network.shape)
-    on_cpu = 2**17 if network.spec.from_scratch or network.spec.user_defined else 2**19  # their stems halve the image
+    on_cpu = 2**17 if network.spec.from_scratch or network.spec.user_defined else 2**20  # their stems halve the image
     pixels = on_cpu if network.mean.device.type == "cpu" else 2**21
     return max(4, min(2048, pixels // (height * width * network.spec.views) // 8 * 8))
 

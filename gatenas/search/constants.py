@@ -22,7 +22,7 @@ FROZEN_SHARE = 0.45
 FINE_TUNING_FORWARD_SHARE = FORWARD_SHARE / FROZEN_SHARE
 EXIT_SECONDS, MARGIN_SHARE = 1.0, 0.005
 """Kept back from `--time`: for Python to start and exit, and a share of it for the machine's speed to drift. Chosen."""
-REPORT_SECONDS, EXPORT_SECONDS, EXPORT_SECONDS_PER_LAYER = 2.5, 1.5, 0.012
+REPORT_SECONDS, EXPORT_SECONDS, EXPORT_SECONDS_PER_LAYER = 1.2, 0.8, 0.006
 """What follows the final training, as timed on two cores."""
 INT8_SECONDS, INT8_IMAGES = 5.0, 4500
 """Quantising, if it has to fine-tune, takes these seconds plus those of training on so many images. Timed on a CPU."""
@@ -39,13 +39,17 @@ LENGTH_EXPONENT = 0.4
 """With k times the work of those epochs, train k**0.4 times as long a network k**0.6 times as costly. Chosen."""
 FEWEST_SCRATCH_EPOCHS = 7
 """With less work than those epochs, the run shortens to this before the network shrinks under the reference. Chosen."""
-FINE_TUNING_EPOCHS, FINE_TUNING_IMAGES = 2.5, 4000
-"""A fine-tune must afford this many passes over this many images. From a probe's head, three gave most of the gain."""
+FINE_TUNING_EPOCHS, FINE_TUNING_IMAGES = 2, 4000
+"""A fine-tune must afford this many passes over this many images. On flowers, two at 160 px beat more at 128."""
+FINE_TUNING_WORK = 3.2e8
+"""What MobileNetV3-large at 160 px, a usual winner, was timed to cost on a CPU."""
 
 # How the time is divided. The final training gets what the other rungs leave.
 
 SCREEN_SHARE, SCREEN_SPAN, SCREEN_EXPONENT = 0.3, 100, 0.4
 """The screen takes 30% of up to 100 s, and beyond that 0.3 * (100 / seconds)**0.4, since more images add little."""
+LEAST_SCREEN_SHARE = 0.12
+"""It gives way, down to this, until the final training can afford a usual fine-tune. That gains more than a choice."""
 CUT_SHARE, CUT_IMAGES = 0.18, 2000
 """Pruning a trunk to a tenth takes as long as training it on so many images (1,500 to 2,800 on a CPU).
 

@@ -60,8 +60,7 @@ def work_caps(budget: Budget, reference_work: float) -> tuple[float, float]:
     scratch = per_image / (c.SCRATCH_EPOCHS * spare**c.LENGTH_EXPONENT)
     scratch = max(scratch, min(reference_work, per_image / c.FEWEST_SCRATCH_EPOCHS))
     share = 1 - _screen_share(budget) - sum(c.FINE_TUNING_SHARES.values())
-    seen = c.FINE_TUNING_EPOCHS * min(budget.images, c.FINE_TUNING_IMAGES)
-    pretrained = share * budget.seconds * budget.rate / seen
+    pretrained = share * _fine_tuning_work(budget)
     most = per_image / budget.final_epochs if budget.final_epochs and budget.timed else math.inf
     return min(scratch, most), min(pretrained, most)
 
@@ -93,8 +92,15 @@ def plan_rungs(budget: Budget, work: float, pretrained: bool = False, cut: bool 
     return *filter(None, rungs), Rung("final", 1 - used, 1)
 
 
+def _fine_tuning_work(budget: Budget) -> float:
+    """Return the work for one image at which the shortest useful fine-tune takes the whole budget."""
+    return budget.seconds * budget.rate / (c.FINE_TUNING_EPOCHS * min(budget.images, c.FINE_TUNING_IMAGES))
+
+
 def _screen_share(budget: Budget) -> float:
-    return c.SCREEN_SHARE * min(1, c.SCREEN_SPAN / budget.seconds) ** c.SCREEN_EXPONENT
+    usual = c.SCREEN_SHARE * min(1, c.SCREEN_SPAN / budget.seconds) ** c.SCREEN_EXPONENT
+    spare = 1 - sum(c.FINE_TUNING_SHARES.values()) - c.FINE_TUNING_WORK / _fine_tuning_work(budget)
+    return min(usual, max(c.LEAST_SCREEN_SHARE, spare)) if budget.timed else usual
 
 
 def _trials(budget: Budget, work: float, share: float, fewest: int) -> int:

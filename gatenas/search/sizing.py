@@ -137,7 +137,7 @@ class Sizer:
         candidate = self._solve(keys, skip_slow)
         if self.limits.max_latency_ms:
             example = candidate or self.smallest(keys)
-            if example and _family(example.architecture) not in self.ms_per_work:
+            if example and not self._ms_per_work(example.architecture):
                 self.measure(example)
                 return self._solve(keys, skip_slow)
         return candidate
@@ -168,7 +168,7 @@ class Sizer:
         """Return the candidate with an estimated latency, for the record where no limit has called for one."""
         if candidate.latency_ms is None:
             with _unless_it_cannot_be_built():  # a block that does not export can still be searched
-                if _family(candidate.architecture) not in self.ms_per_work:
+                if not self._ms_per_work(candidate.architecture):
                     self.measure(candidate)
                 return replace(candidate, latency_ms=self._estimate_latency(candidate))
         return candidate
@@ -205,8 +205,12 @@ class Sizer:
         return cascades.mean_cost(costs) / sum(costs)
 
     def _estimate_latency(self, candidate: Candidate) -> float:
-        rate = self.ms_per_work.get(_family(candidate.architecture), TYPICAL_MS_PER_WORK)
-        return self._inference_work(candidate) * rate
+        return self._inference_work(candidate) * (self._ms_per_work(candidate.architecture) or TYPICAL_MS_PER_WORK)
+
+    def _ms_per_work(self, spec: Architecture) -> float | None:
+        """Return what was measured for such networks. Blocks are so little of a pretrained one that its trunk will do."""
+        like = [spec, spec.changed(attention="none")] if spec.fine_tuned and not spec.modules_differ else [spec]
+        return next(filter(None, (self.ms_per_work.get(_family(one)) for one in like)), None)
 
     def _freedom(self, keys: Settings) -> tuple[str | None, Sequence[int], list[dict[str, int]]]:
         """Return the key to solve for, its ladder, and the variants to fall back on, from the largest."""

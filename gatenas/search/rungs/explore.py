@@ -21,7 +21,7 @@ ALIKE_FAILURES = 4
 OVERRUN = 1.3
 """A trial is cut short once it takes this many times its share of the time that is left."""
 GRACE = 1.15
-"""No trial starts after this multiple of the rung's time."""
+"""No trial starts that would end after this multiple of the rung's time."""
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
@@ -43,11 +43,13 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
         screened, config = [one.candidate for one in entrants], search.config
         proposer = Proposer(plan, study, search.sizer, config.search.sampler, config.seed, screened)
         began, seconds = search.clock(), search.seconds_for(rung)
+        # Unless the images are photos, one from scratch may beat the pretrained networks. The third trial finds out.
+        fewest = 4 if screened and not search.images.are_photos else 2
         while (number := len(tasks)) < wanted:
             fixed = sum(task.candidate.proposed_by == "prior" for task in tasks)
-            late = plan.time and search.clock() - began >= GRACE * seconds
-            # However late it is, the third trial sets a network from scratch against the pretrained ones.
-            if late and number >= (4 if screened else 2) and (2 * fixed <= number or config.search.sampler == "grid"):
+            spent = search.clock() - began
+            late = plan.time and spent * (1 + 1 / max(1, number - earlier)) >= GRACE * seconds
+            if late and number >= fewest and (2 * fixed <= number or config.search.sampler == "grid"):
                 if plan.asked_trials:
                     say(f"Stopping after {number} of {wanted} trials, to stay within --time.")
                 return

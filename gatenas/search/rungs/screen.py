@@ -6,6 +6,7 @@ depths, taps and pairs of modules. The best few are scored again on more images,
 
 import random
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any, TypedDict
 
 import optuna
@@ -38,6 +39,12 @@ RESIZED_TRUNKS = 2
 CLOSE_LOSS = 1.1
 """A second trunk whose loss is within this factor of the first's is scored again, even if both then get few images."""
 QUICK_PENALTIES = (0.5,)
+LOSS_FACTORS = {"mobilenetv4_conv_small": 1.17, "mobilenetv3_small_100": 1.09}
+"""These trunks gain less from fine-tuning, so their probes' losses count for this much more.
+
+On held-out training images of the flowers, in colour and grey, two epochs left them 0.90 and 0.84 of a probe's loss,
+where MobileNetV3-large and EfficientNet-B0 were left 0.77.
+"""
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
@@ -60,6 +67,7 @@ class _Screened(TypedDict):
 class _Scored:
     candidate: Candidate
     loss: float
+    """By which candidates are ranked: the row's, times `LOSS_FACTORS`."""
     row: ScreenRow
     probes: list[Probe]
 
@@ -80,10 +88,16 @@ class _Screen:
         cut_cap = self.cut * min(sizer.pretrained_cap, c.CUT_SHARE * search.plan.span * search.plan.rate / c.CUT_IMAGES)
         usable = search.space.values("pixels") in ((), ("standard",))  # other scaling would change the features
         trunks = pretrained_trunks(search.space) if usable else []
-        self.trunks = [found for trunk in trunks if (found := variants(trunk, search.space, sizer, cut_cap))]
+        self.trunks: list[list[Candidate]] = []
+        self.deepest: dict[tuple[Any, ...], Candidate] = {}
+        for trunk in trunks:
+            if self.trunks and self._spent() + self._first_seconds(FEWEST_IMAGES) > WIDE_SHARE * self.seconds:
+                break
+            if found := variants(trunk, search.space, sizer, cut_cap):
+                self.trunks.append(found)
+                self.deepest |= {pass_of(one.architecture): one for one in reversed(found)}
         if not self.trunks:
             return {"rows": [], "survivors": [], "baseline": None, "ms_per_work": sizer.ms_per_work}
-        self.deepest = {pass_of(one.architecture): one for found in self.trunks for one in reversed(found)}
         self._score_widely()
         survivors, baseline = self._score_the_best()
         best = min(self.scored.values(), key=lambda one: (-one.row["images"], one.loss)).row
@@ -109,6 +123,10 @@ class _Screen:
             / self.search.throughput.rate("screen")
         )
 
+    def _first_seconds(self, images: int) -> float:
+        """Return the time that one pass of each trunk takes over so many images."""
+        return images * self._image_seconds(pass_of(found[0].architecture) for found in self.trunks)
+
     def _prober(self, count: float, most: int) -> Prober:
         images = self.search.images
         count = min(max(min(count, most), FEWEST_IMAGES, FEWEST_PER_CLASS * len(images.classes)), len(images.train))
@@ -117,9 +135,7 @@ class _Screen:
         return Prober(images, self.search.device, int(count), balanced, deepest)
 
     def _score_widely(self) -> None:
-        first = [found[0] for found in self.trunks]
-        per_image = self._image_seconds(pass_of(one.architecture) for one in first)
-        self.prober = self._prober(FIRST_SHARE * self.seconds / per_image, MOST_FIRST_IMAGES)
+        self.prober = self._prober(FIRST_SHARE * self.seconds / self._first_seconds(1), MOST_FIRST_IMAGES)
         for found in self.trunks:
             if not self.scored or self._spent() < self.seconds:
                 for one in self._fixed_choices(found):
@@ -226,7 +242,8 @@ class _Screen:
             val_accuracy=metric_of(answers, labels),
             val_metric=metric_of(answers, labels, metric),
         )
-        self.scored[candidate.identity] = _Scored(candidate, loss, row, probes)
+        factor = fmean(LOSS_FACTORS.get(module.model_name.split(".")[0], 1) for module in spec.module_specs)
+        self.scored[candidate.identity] = _Scored(candidate, loss * factor, row, probes)
         return self.scored[candidate.identity]
 
     def _score_the_best(self) -> tuple[list[Candidate], Candidate | None]:
