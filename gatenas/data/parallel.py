@@ -38,14 +38,24 @@ def read_many(
     paths: Iterable[File], shape: Shape, options: "DataOptions | PixelRule | None" = None
 ) -> Iterator[tuple[File, Picture | Unreadable]]:
     """Yield each file with its picture or its error, in order. Threads read a few ahead."""
-    rule, waiting = PixelRule.of(options), deque[Callable[[], tuple[File, Picture | Unreadable]]]()
+    rule = PixelRule.of(options)
+
+    def start(path: File) -> Callable[[], tuple[File, Picture | Unreadable]]:
+        read = partial(try_read, path, shape, rule)
+        return pool.submit(read).result if _is_large(path) else read
+
     with ThreadPoolExecutor(threads := cores()) as pool:
-        for path in paths:
-            read = partial(try_read, path, shape, rule)
-            waiting.append(pool.submit(read).result if _is_large(path) else read)
-            if len(waiting) > 4 * threads:
-                yield waiting.popleft()()
-        yield from (collect() for collect in waiting)
+        yield from ahead(map(start, paths), 4 * threads)
+
+
+def ahead(calls: Iterable[Callable[[], Result]], count: int) -> Iterator[Result]:
+    """Yield each call's result in order, once `count` later calls have been drawn, which may set them going."""
+    waiting = deque[Callable[[], Result]]()
+    for call in calls:
+        waiting.append(call)
+        if len(waiting) > count:
+            yield waiting.popleft()()
+    yield from (call() for call in waiting)
 
 
 def try_read(path: File, shape: Shape, rule: PixelRule) -> tuple[File, Picture | Unreadable]:

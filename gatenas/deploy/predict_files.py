@@ -2,21 +2,23 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gatenas.data.decoding import Unreadable
-from gatenas.data.parallel import read_many
+from gatenas.data.decoding import Picture, Unreadable
+from gatenas.data.parallel import ahead, read_many
 from gatenas.deploy.card import CONFIDENCE, ONNX, WEIGHTS, Card
 from gatenas.deploy.records import Choice, Prediction
 from gatenas.deploy.runtime import Session
 from gatenas.hardware import cores
 
-BATCH_PIXELS = 2**18
+BATCH_PIXELS = 2**16
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Classifier:
     """Maps N x H x W x C bytes to probabilities, and to the MACs spent on each image."""
     unsure_below: float
     batch_size: int
+    threads: int = 0
+    """How many threads run a batch each while the next files are decoded. With none, batches run in turn."""
 
 
 def from_onnx_file(folder: Path, card: Card) -> Classifier | None:
@@ -37,7 +41,7 @@ def from_onnx_file(folder: Path, card: Card) -> Classifier | None:
     if card.early_exit or "macs" not in card.metrics or not (folder / ONNX).is_file():
         return None
     try:
-        session = Session((folder / ONNX).read_bytes(), cores()).session
+        session = Session((folder / ONNX).read_bytes()).session
         weights = (folder / WEIGHTS).read_bytes()
         weights += (folder / CONFIDENCE).read_bytes() if "calibration" in card.metrics else b""
     except Exception:  # ONNX Runtime's errors have no common class, and loading the model names what is damaged
@@ -50,7 +54,8 @@ def from_onnx_file(folder: Path, card: Card) -> Classifier | None:
         images = np.divide(pixels.transpose(0, 3, 1, 2), np.float32(255), order="C")
         return session.run(None, {"images": images})[0], [card.metrics["macs"]] * len(pixels)
 
-    return Classifier(run, float(stored["unsure_below"]), max(4, BATCH_PIXELS // (card.shape[1] * card.shape[2])))
+    batch_size = max(4, BATCH_PIXELS // (card.shape[1] * card.shape[2]))
+    return Classifier(run, float(stored["unsure_below"]), batch_size, cores())
 
 
 def predictions(classifier: Classifier, card: Card, files: Iterable[Path], top_k: int) -> Iterator[Prediction]:
@@ -63,9 +68,16 @@ def predictions(classifier: Classifier, card: Card, files: Iterable[Path], top_k
             top = [Choice(label=card.classes[k], probability=float(row[k])) for k in positions]
             yield {**top[0], "unsure": bool(row[positions[0]] < classifier.unsure_below), "top": top, "macs": cost}
 
-    decoded = read_many(files, card.shape, options=card.data)
-    while batch := list(islice(decoded, classifier.batch_size)):
-        rows = answers([result[0] for _, result in batch if not isinstance(result, Unreadable)])
-        for path, result in batch:
-            answer = Prediction(error=result.reason) if isinstance(result, Unreadable) else next(rows)
-            yield {"path": str(path), **answer}
+    def rows(batch: list[tuple[Path, Picture | Unreadable]]) -> list[Prediction]:
+        found = answers([result[0] for _, result in batch if not isinstance(result, Unreadable)])
+        return [
+            {"path": str(path), **(Prediction(error=result.reason) if isinstance(result, Unreadable) else next(found))}
+            for path, result in batch
+        ]
+
+    decoded, threads = read_many(files, card.shape, options=card.data), classifier.threads
+    batches = iter(lambda: list(islice(decoded, classifier.batch_size)), [])
+    with ThreadPoolExecutor(threads or 1) as pool:
+        calls = (pool.submit(rows, batch).result if threads else partial(rows, batch) for batch in batches)
+        for answered in ahead(calls, 2 * threads):
+            yield from answered

@@ -168,7 +168,8 @@ class Trainer:
             yield from self._before_host_work()
             self._record(self._cut(self._validate()))
             self.run_step.reset()
-        network = self.network.keep(self.state.active)
+        whole = len(self.state.active) == len(self.network.branches)  # which spares a copy
+        network = self.network if whole else self.network.keep(self.state.active)
         cost = measure(network)
         outcome.params, outcome.macs = cost.params, cost.macs
         outcome.weights = pack(network.state_dict()) if self.job.keep_weights else None

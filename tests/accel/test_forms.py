@@ -91,17 +91,17 @@ def test_a_units_batchnorms_run_inside_its_convolutions(count, channels, height,
     assert "Winograd" in steps and "BatchNorm" not in steps
 
 
-@pytest.mark.parametrize(("inputs", "outputs", "stride"), [(3, 5, 1), (96, 200, 1), (8, 8, 2)])
-def test_any_other_1x1_convolution_is_a_matrix_product(inputs, outputs, stride):
+@pytest.mark.parametrize(("inputs", "outputs", "stride"), [(3, 5, 1), (96, 200, 1), (12, 8, 2)])
+def test_a_wide_or_odd_1x1_convolution_is_a_matrix_product(inputs, outputs, stride):
     x = images(3, inputs, 5, 7)
     assert "ConvolutionBackward0" not in check(nn.Conv2d(inputs, outputs, 1, stride), x)
 
 
 @quick
 @given(st.integers(1, 5), vectors, vectors, sides, sides, st.integers(1, 2), threads)
-def test_a_product_is_the_1x1_convolution(count, inputs, outputs, height, width, stride, threads):
+def test_a_thin_1x1_convolution_is_left_to_onednn(count, inputs, outputs, height, width, stride, threads):
     x = images(count, inputs, height, width)
-    assert "Pointwise" in check(Conv(inputs, outputs, 1, stride), x, threads)
+    assert "ConvolutionBackward0" in check(Conv(inputs, outputs, 1, stride), x, threads)
 
 
 @quick
@@ -110,7 +110,10 @@ def test_a_product_is_the_1x1_convolution(count, inputs, outputs, height, width,
 )
 def test_a_depthwise_convolution_is_the_plain_one(count, channels, height, width, side, stride, same, threads):
     x, kind = images(count, channels, height, width), timm.layers.Conv2dSame if same else Conv
-    assert "Depthwise" in check(kind(channels, channels, side, stride, groups=channels, bias=False), x, threads)
+    layer = kind(channels, channels, side, stride, groups=channels, bias=False)
+    assert ("Depthwise" in check(layer, x, threads)) == (side > 3)
+    fused = with_learnt_norms(nn.Sequential(*norm_relu(channels), layer, nn.BatchNorm2d(channels), nn.SiLU())).eval()
+    assert "Depthwise" in check(fused, x, threads) or count * height * width == 1
 
 
 @pytest.mark.parametrize(
@@ -277,7 +280,7 @@ def test_a_hierarchy_is_the_plain_one(channels, groups, level):
 )
 def test_what_no_kernel_suits_keeps_its_answer(make, shape):
     x = images(*shape)
-    assert not check(make(), x) & {"Winograd", "Pointwise", "Depthwise", "MeanAndMax"}
+    assert not check(make(), x) & {"Winograd", "Depthwise", "MeanAndMax"}
 
 
 def widen(layer):

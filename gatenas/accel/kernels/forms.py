@@ -22,7 +22,6 @@ from gatenas.accel.kernels.compiler import dense
 from gatenas.accel.kernels.depthwise import Fused, Window, depthwise
 from gatenas.accel.kernels.language import LANES
 from gatenas.accel.kernels.norm import ACTIVATIONS, BatchNorm, Norm, line_of
-from gatenas.accel.kernels.product import Pointwise
 from gatenas.accel.kernels.slices import Join, Split
 from gatenas.accel.kernels.winograd import PLANES, Side, Winograd
 from gatenas.space.blocks import ChannelsSort, Hierarchy, SpatialAttention
@@ -31,8 +30,8 @@ from gatenas.space.trunks.scratch import Unit
 
 WIDEST_WINOGRAD = 256
 """Past this many channels, transforming the filters costs what Winograd saves."""
-LARGEST_POINTWISE = 64 * 80
-"""A 1x1 convolution with more weights than this is as quick in BLAS."""
+THIN_POINTWISE = 64 * 80
+"""A 1x1 convolution of so few weights, on whole vectors, is quicker in oneDNN than in BLAS."""
 # timm's classes go by name, since importing timm takes seconds.
 NORM_ACT, SAME_CONV = "timm.layers.norm_act.BatchNormAct2d", "timm.layers.conv2d_same.Conv2dSame"
 BLOCKS = "timm.models._efficientnet_blocks"
@@ -122,7 +121,8 @@ def _side(layer: nn.Conv2d) -> int:
 
 def _convolution(layer: nn.Conv2d, x: Tensor) -> Tensor | None:
     if layer.groups > 1:
-        window = _window(layer, x)
+        as_quick_in_onednn = layer.weight.shape[-1] <= 3 and not torch.is_autocast_enabled("cpu")
+        window = None if as_quick_in_onednn else _window(layer, x)
         return depthwise(_autocast(x), layer.weight, window, Fused()) if window else None
     if _suits_winograd(layer, x):
         if isinstance(layer, Conv) and (fold := layer.fold_for(x)):  # or most of each vector would be padding
@@ -131,9 +131,9 @@ def _convolution(layer: nn.Conv2d, x: Tensor) -> Tensor | None:
     outputs, inputs = layer.weight.shape[:2]
     if _side(layer) != 1 or not _multiplies(x, inputs):
         return None
+    if layer.bias is None and not (inputs % LANES or outputs % LANES) and inputs * outputs <= THIN_POINTWISE:
+        return None
     x = F.avg_pool2d(x, 1, layer.stride) if layer.stride[0] > 1 else x
-    if layer.bias is None and not (inputs % LANES or outputs % LANES) and inputs * outputs <= LARGEST_POINTWISE:
-        return _images(Pointwise.apply(_pixels(x), layer.weight.permute(2, 3, 1, 0)[0]), x)
     # BLAS multiplies the weights where they lie, and oneDNN would repack them on every call.
     return F.linear(x.permute(0, 2, 3, 1), layer.weight.flatten(1), layer.bias).permute(0, 3, 1, 2)
 

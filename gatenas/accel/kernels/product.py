@@ -1,6 +1,6 @@
 """Products of small matrices, which BLAS and oneDNN spend more time packing than multiplying."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -96,17 +96,3 @@ def products(left: Tensor, right: Tensor, onto: Tensor | None = None) -> Tensor:
     block = 6 if rows > 64 else 4  # 6 is quicker, but divides no usual number of channels
     _products(out, left, right.contiguous(), count, rows, depth, columns, *steps, onto is not None, block=block)
     return out
-
-
-class Pointwise(torch.autograd.Function):
-    """A 1x1 convolution: multiplies N x pixels x C by 1 x C x K."""
-
-    @staticmethod
-    def forward(ctx: Any, pixels: Tensor, matrix: Tensor) -> Tensor:
-        ctx.save_for_backward(pixels, matrix)
-        return products(pixels, matrix)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor]:
-        pixels, matrix = ctx.saved_tensors
-        return products(dy, matrix.mT), products(pixels.mT, dy)  # autograd sums over the images
