@@ -93,7 +93,7 @@ def with_weights(space: Space, config: Config, sizer: Sizer) -> Space:
     if failures and not usable:
         say("Training from scratch, since the pretrained weights could not be downloaded.")
     elif failures:
-        say(f"Screening {len(usable)} pretrained trunks; the weights of {failures} more could not be downloaded.")
+        say(f"Found {len(usable)} pretrained trunks; the weights of {failures} more could not be downloaded.")
     dropped = {keys["trunk"] for keys in offered} - usable
     return space | Space({"trunk": tuple(trunk for trunk in space.values("trunk") if trunk not in dropped)})
 

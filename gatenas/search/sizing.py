@@ -208,9 +208,9 @@ class Sizer:
         return self._inference_work(candidate) * (self._ms_per_work(candidate.architecture) or TYPICAL_MS_PER_WORK)
 
     def _ms_per_work(self, spec: Architecture) -> float | None:
-        """Return what was measured for such networks. Blocks are so little of a pretrained one that its trunk will do."""
-        like = [spec, spec.changed(attention="none")] if spec.fine_tuned and not spec.modules_differ else [spec]
-        return next(filter(None, (self.ms_per_work.get(_family(one)) for one in like)), None)
+        """Return what was measured for such networks. For a pretrained one with blocks, its plain trunk will do."""
+        rates = self.ms_per_work
+        return rates.get(_family(spec)) or (rates.get(_family(spec, blocks=False)) if spec.fine_tuned else None)
 
     def _freedom(self, keys: Settings) -> tuple[str | None, Sequence[int], list[dict[str, int]]]:
         """Return the key to solve for, its ladder, and the variants to fall back on, from the largest."""
@@ -284,7 +284,7 @@ def _spec(keys: Settings) -> Architecture:
     return Architecture.parse(_split(keys)[0])
 
 
-def _family(spec: Architecture) -> str:
+def _family(spec: Architecture, blocks: bool = True) -> str:
     """Networks of one family take about the same time for the same work."""
     trunks = " + ".join(dict.fromkeys(module.trunk for module in spec.module_specs))
-    return trunks + " with blocks" * spec.placed + " pruned" * bool(spec.layout)
+    return trunks + " with blocks" * (blocks and spec.placed) + " pruned" * bool(spec.layout)

@@ -17,7 +17,7 @@ from gatenas.space.network import Network, inner_shape
 MEMORY_SHARE = 0.25
 MOST_BYTES = 4 * 2**30
 """The cache takes at most that share of the memory that was available, and at most this."""
-CHUNK_PIXELS = 2**18
+CHUNK_PIXELS = 2**19
 """A CPU runs the frozen stages on so many pixels at a time, which keeps their activations in its cache."""
 
 Activations = tuple[Tensor, ...]

@@ -89,6 +89,20 @@ def test_top_k_must_be_positive(plain):
         gatenas.predict(plain[0], [], top_k=0)
 
 
+def test_batches_that_run_side_by_side_come_in_order(plain, tmp_path, monkeypatch):
+    model, split = replace(plain[0]), plain[1]
+    model.save(folder := tmp_path / "model")
+    export_model(model, folder / "model.onnx", split)
+    paths = save_all(split, tmp_path)
+    for path in paths[3:9]:  # a whole batch, and parts of two more
+        path.write_bytes(b"")
+    monkeypatch.setattr("gatenas.deploy.predict_files.BATCH_PIXELS", 1)
+    found, expected = (gatenas.predict(one, paths) for one in (folder, model))
+    assert found.skipped == expected.skipped and len(found.skipped) == 6
+    for row, wanted in zip(found.predictions, expected.predictions, strict=True):
+        assert (row["path"], row["probability"]) == (wanted["path"], pytest.approx(wanted["probability"], abs=1e-5))
+
+
 def test_with_its_onnx_file_a_model_predicts_without_torch(plain, tmp_path):
     model, split = replace(plain[0]), plain[1]
     model.save(folder := tmp_path / "model")

@@ -35,3 +35,11 @@ def test_the_rungs_share_out_the_whole_budget_and_the_final_training_gets_most(b
 def test_more_time_never_means_a_smaller_network(budget):
     longer = Budget(**vars(budget) | {"seconds": 2 * budget.seconds})
     assert all(a <= b for a, b in zip(work_caps(budget, WORK), work_caps(longer, WORK), strict=True))
+
+
+def test_the_screen_gives_way_until_the_final_training_can_afford_a_fine_tune():
+    def screen_share(seconds, rate=4e10):
+        return plan_rungs(Budget(seconds, rate, 2600, timed=True), 2e8, pretrained=True)[0].share
+
+    assert screen_share(30) == 0.12 < screen_share(65) < screen_share(100) == 0.3
+    assert screen_share(30, rate=4e11) == 0.3

@@ -60,6 +60,26 @@ def test_grey_and_tiny_images_are_screened_and_trials_start_from_the_probes(real
         assert sum(row["phase"] == "screen" for row in csv.DictReader(file)) == summary["screened"]
 
 
+def screened_trunks(summary):
+    return [row["architecture"]["trunk"] for row in summary["screen"] if "trunk" in row["architecture"]]
+
+
+def test_a_short_screen_leaves_out_the_last_trunks_and_says_so(real, monkeypatch, caplog):
+    monkeypatch.setattr(screen, "WIDE_SHARE", 0)
+    with caplog.at_level(logging.INFO, "gatenas"):
+        summary = real(QUICK | {"search.trials": 1, "space.modules": 1})
+    assert set(screened_trunks(summary)) == {f"timm:{TRUNKS[0]}"}
+    assert "The budget allows screening only the first 1 of 2 pretrained trunks." in caplog.messages
+
+
+@pytest.mark.parametrize("poor", TRUNKS)
+def test_a_trunk_that_gains_little_from_fine_tuning_needs_a_better_probe(real, monkeypatch, poor):
+    monkeypatch.setattr(screen, "LOSS_FACTORS", {poor: 1000})
+    monkeypatch.setattr(screen, "CANDIDATES", 20)
+    best, *others = screened_trunks(real(QUICK | {"search.trials": 1, "space.modules": 1}))
+    assert best != f"timm:{poor}" and f"timm:{poor}" in others
+
+
 def test_a_network_over_the_limit_is_cut_to_it(real, tmp_path):
     only = {"space.trunk": f"timm:{TRUNKS[1]}", "space.stages": 4, "space.image_size": 32, "space.modules": 1}
     summary = real(only | {"search.max_params": "40k", "search.trials": 2, "recipe.epochs": 2})

@@ -61,6 +61,13 @@ def test_a_pretrained_trunk_gives_up_image_size_and_then_stages():
     assert (fitted(max_params="500k").image_size, fitted(max_params="500k").stages) == (224, 4)
 
 
+def test_blocks_in_a_pretrained_trunk_need_no_timing_of_their_own():
+    sizer, keys = Sizer((3, 64, 64), 5, CostMeter(Limits(max_latency_ms=100))), {"trunk": "timm:lcnet_050"}
+    plain, with_blocks = (sizer.fit(keys | {"image_size": 64, "attention": level}) for level in ("none", "ams"))
+    assert len(sizer.latencies) == 1 and with_blocks.latency_ms > plain.latency_ms
+    assert sizer.verified(with_blocks) and len(sizer.latencies) == 2
+
+
 def test_the_shipped_configs_say_what_they_claim():
     assert Space.parse(gather(config=CONFIGS / "default-space.yaml").space) == Space.parse(default_space.DEFAULT)
     paper = Space.parse(gather(config=CONFIGS / "paper-axes.yaml").space)

@@ -3,7 +3,7 @@
 These hold a MobileNet's widest feature maps, so the layers on either side are applied in the same pass over memory.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -227,7 +227,7 @@ def _dot_products(
                 sums[image * channels + channel] += y[start + channel] * dy[start + channel]
 
 
-def _forward(x: Tensor, weight: Tensor, window: Window, fused: Fused, saves: bool) -> tuple[Tensor, ...]:
+def _forward(x: Tensor, weight: Tensor, window: Window, fused: Fused, saves: bool) -> tuple[Any, ...]:
     """Return the output before any excitation, its means, and what the gradients need."""
     (count, channels, _, width), side, (stride, *place) = x.shape, weight.shape[2], window
     y, pooled = blank(count, channels, window.rows, window.columns, x.dtype), weight.new_zeros(count, channels, 1, 1)
@@ -235,8 +235,10 @@ def _forward(x: Tensor, weight: Tensor, window: Window, fused: Fused, saves: boo
     taps = weight.reshape(-1, LANES, side * side).mT.contiguous()
     pitch = max(window.left + width, (round_up(window.columns, BLOCK) - 1) * stride + side)
     stats = [norm.statistics(x) if norm else weight.new_zeros(4, channels) for norm in (fused.before, fused.after)]
-    arrays = *buffers(side * pitch * channels), x, y, y if convolved is None else convolved, pooled, taps, *stats
-    _convolve(*arrays, *x.shape, *place, pitch, saves, **fused.constants(x, weight, window))
+    arrays = x, y, y if convolved is None else convolved, pooled, taps, *stats
+    _convolve(
+        *buffers(side * pitch * channels), *arrays, *x.shape, *place, pitch, saves, **fused.constants(x, weight, window)
+    )
     return y, pooled / (window.rows * window.columns), convolved, *stats
 
 
@@ -249,6 +251,16 @@ def depthwise(x: Tensor, weight: Tensor, window: Window, fused: Fused, *paramete
         return Depthwise.apply(dense(x), weight, window, fused, *parameters)
     y, means, *_ = _forward(dense(x), weight, window, fused, saves=False)
     return y.mul_(fused.excite(means)) if fused.excite else y
+
+
+def _excitation_gradients(y: Tensor, dy: Tensor, scales: Tensor, sources: Sequence[Tensor]) -> list[Any]:
+    """Return the gradients of what `scales` came from, or None for what is frozen. `y` has been scaled by them."""
+    products = torch.zeros(scales.shape, dtype=torch.float32, device="cpu")
+    _dot_products(products, y, dy, *y.shape[:2], y[0, 0].numel(), bfloat16=y.dtype is torch.bfloat16)
+    dscales = (products / scales).where(scales > 0, 0).to(scales.dtype)
+    learning = [source for source in sources if source.requires_grad]
+    found = iter(torch.autograd.grad(scales, learning, dscales, retain_graph=True))
+    return [next(found) if source.requires_grad else None for source in sources]
 
 
 class Depthwise(torch.autograd.Function):
@@ -272,13 +284,8 @@ class Depthwise(torch.autograd.Function):
         dy, fused, side, (_, *place) = dense(dy), ctx.fused, weight.shape[2], ctx.window
         scales, dpooled, excitation = weight.new_ones(x.shape[:2]), weight.new_zeros(x.shape[:2]), []
         if fused.excite:
-            scales, pixels = ctx.scales.detach().float().flatten(1).contiguous(), y.shape[2] * y.shape[3]
-            _dot_products(dpooled, y, dy, *x.shape[:2], pixels, bfloat16=x.dtype is torch.bfloat16)
-            dscales = (dpooled / scales).where(scales > 0, 0).view_as(ctx.scales)  # since `y` is scaled already
-            learning = [one for one in ctx.excited_by if one.requires_grad]
-            found = iter(torch.autograd.grad(ctx.scales, learning, dscales.to(ctx.scales.dtype), retain_graph=True))
-            dmeans, *excitation = (next(found) if one.requires_grad else None for one in ctx.excited_by)
-            dpooled = (dmeans.flatten(1) / pixels).contiguous()
+            dmeans, *excitation = _excitation_gradients(y, dy, ctx.scales, ctx.excited_by)
+            scales, dpooled = (one.float().flatten(1).contiguous() for one in (ctx.scales, dmeans / y[0, 0].numel()))
         dx, sums = torch.empty_like(x), weight.new_empty(torch.get_num_threads(), side * side + NORM_ROWS, x.shape[1])
         scratch = buffers(3 * LANES * (x.shape[2] + side - 1) * (x.shape[3] + side - 1))
         arrays = x, dy if convolved is None else convolved, dy, scales, dpooled, weight.flatten(1).T.contiguous()

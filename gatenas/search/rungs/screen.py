@@ -90,8 +90,9 @@ class _Screen:
         trunks = pretrained_trunks(search.space) if usable else []
         self.trunks: list[list[Candidate]] = []
         self.deepest: dict[tuple[Any, ...], Candidate] = {}
-        for trunk in trunks:
+        for place, trunk in enumerate(trunks):
             if self.trunks and self._spent() + self._first_seconds(FEWEST_IMAGES) > WIDE_SHARE * self.seconds:
+                say(f"The budget allows screening only the first {place} of {len(trunks)} pretrained trunks.")
                 break
             if found := variants(trunk, search.space, sizer, cut_cap):
                 self.trunks.append(found)
