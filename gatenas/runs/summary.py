@@ -80,6 +80,8 @@ class FinalistRow(TypedDict):
     eligible: bool
     """False for a baseline that lacks an architecture key that the user set."""
     favourite: bool
+    error_factor: float
+    """Above 1 for a trunk that gains less from fine-tuning. Its errors counted for this much more."""
     fine_tuned: bool
     capped: bool
     values: list[float]

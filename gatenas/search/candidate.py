@@ -1,11 +1,13 @@
 """A network that the search considers, the jobs that are planned for it, and what a rung hands to the next."""
 
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any, Literal
 
 from gatenas.records import Settings
 from gatenas.runs.summary import JobRow
 from gatenas.schema import digest
+from gatenas.search import constants as c
 from gatenas.space.limits import Costs
 from gatenas.space.spec import Architecture
 from gatenas.trainers.job import Job, Outcome
@@ -57,6 +59,12 @@ class Candidate:
         if not self.architecture.fine_tuned:
             return "scratch"
         return "pruned" if self.architecture.layout and self.architecture.layout.widths else "fine-tuning"
+
+    @property
+    def error_factor(self) -> float:
+        """What its errors before the final training count for, beside those of other networks."""
+        modules = self.architecture.module_specs
+        return fmean(c.ERROR_FACTORS.get(one.model_name.split(".")[0], 1) if one.fine_tuned else 1 for one in modules)
 
     @property
     def largest(self) -> Architecture:

@@ -69,6 +69,17 @@ TRIALS_PER_ROOT_EPOCH = 4
 FEWEST_TRIALS, FEWEST_FINE_TUNING_TRIALS, DEFAULT_GPU_TRIALS = 8, 4, 32
 PROMOTED_SHARE = 1 / 4
 """As in successive halving with a reduction factor of 4."""
+TWO_TRIALS_SECONDS = 90
+"""With less time than this, a late search on photos stops after two trials. Each costs seconds, however short."""
+
+# How networks are compared before the final training.
+
+ERROR_FACTORS = {"mobilenetv4_conv_small": 1.17, "mobilenetv3_small_100": 1.09}
+"""These trunks gain less from fine-tuning, so a probe's loss and a short run's error count for this much more.
+
+On held-out training images of the flowers, in colour and grey, two epochs left them 0.90 and 0.84 of a probe's loss,
+where MobileNetV3-large and EfficientNet-B0 were left 0.77.
+"""
 
 # The budget when the user gives none, and the least that is accepted.
 

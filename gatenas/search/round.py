@@ -241,8 +241,8 @@ class Round:
     def best_first(self, entrants: Iterable[Entrant]) -> list[Entrant]:
         """Return the entrants whose runs all completed, by the error expected of them after the final training.
 
-        Within one kind that is the order of their validation metric, with a standard error's start for the screen's
-        favourite. Between kinds it allows for a network from scratch gaining more from a longer run.
+        That is the order of their validation metric, with a standard error's start for the screen's favourite, and
+        allowing for some trunks, and networks from scratch, gaining more than others from a longer run.
         """
         complete = [one for one in entrants if all(self.metric(task) is not None for task in one.tasks)]
         budget = self.plan.rung("final").share * self.plan.span * self.plan.rate / len(self.images.train)
@@ -254,6 +254,7 @@ class Round:
         def expected_error(one: Entrant) -> tuple[float, int]:
             kind, job = one.candidate.kind, one.tasks[0].job
             error = 1 - self.mean(one) - one.candidate.favourite * self.standard_error(one)
+            error *= one.candidate.error_factor
             longer = max(1, final_epochs[kind] / (job.recipe.epochs or 1)) if len(final_epochs) > 1 else 1
             return error / longer ** ERROR_EXPONENTS[kind], self.outcomes[job.key].macs
 

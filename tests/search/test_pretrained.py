@@ -10,7 +10,7 @@ import gatenas
 from gatenas.deploy.inference import as_input
 from gatenas.deploy.model import load
 from gatenas.runs.local import LocalExecutor
-from gatenas.search import default_space, results
+from gatenas.search import constants, default_space, results
 from gatenas.search.rungs import screen
 from gatenas.space import pretrained
 from gatenas.space.cost import measure
@@ -74,10 +74,11 @@ def test_a_short_screen_leaves_out_the_last_trunks_and_says_so(real, monkeypatch
 
 @pytest.mark.parametrize("poor", TRUNKS)
 def test_a_trunk_that_gains_little_from_fine_tuning_needs_a_better_probe(real, monkeypatch, poor):
-    monkeypatch.setattr(screen, "LOSS_FACTORS", {poor: 1000})
+    monkeypatch.setattr(constants, "ERROR_FACTORS", {poor: 1000})
     monkeypatch.setattr(screen, "CANDIDATES", 20)
-    best, *others = screened_trunks(real(QUICK | {"search.trials": 1, "space.modules": 1}))
+    best, *others = screened_trunks(summary := real(QUICK | {"search.trials": 1, "space.modules": 1}))
     assert best != f"timm:{poor}" and f"timm:{poor}" in others
+    assert (summary["best"]["architecture"]["trunk"], summary["finalists"][0]["error_factor"]) == (best, 1)
 
 
 def test_a_network_over_the_limit_is_cut_to_it(real, tmp_path):

@@ -60,6 +60,8 @@ def _why_chosen(winner: FinalistRow, baseline: FinalistRow) -> str:
         return " It was chosen because a pruned network is expected to gain more from the final training."
     if baseline.get("fine_tuned") and not winner["fine_tuned"]:
         return " It was chosen because a network from scratch is expected to gain more from the final training."
+    if winner.get("error_factor", 1) < baseline.get("error_factor", 1):
+        return " It was chosen because its trunk is expected to gain more from the final training."
     return " It was chosen for its better linear probe, which saw more images." * bool(winner.get("favourite"))
 
 
@@ -94,6 +96,8 @@ def _rule(summary: SearchSummary) -> str:
         words += " Networks from scratch were credited for gaining more from a long run than fine-tuned ones do."
     if any(row["architecture"].get("layout") for row in finalists):
         words += " Pruned networks were credited for gaining more from a long run than unpruned ones do."
+    if len({row.get("error_factor") for row in finalists}) > 1:
+        words += " Trunks were credited for how much they usually gain from fine-tuning."
     if any(row.get("favourite") for row in finalists):
         words += (
             " The best screened network had a head start of one standard error, since it was scored on more images."

@@ -10,6 +10,7 @@ from gatenas.errors import GatenasError
 from gatenas.progress import say
 from gatenas.schema import digest
 from gatenas.search.candidate import Candidate, Entrant, Task
+from gatenas.search.constants import TWO_TRIALS_SECONDS
 from gatenas.search.planner import Rung
 from gatenas.search.proposals import Proposer
 from gatenas.search.round import Round
@@ -43,8 +44,9 @@ def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
         screened, config = [one.candidate for one in entrants], search.config
         proposer = Proposer(plan, study, search.sizer, config.search.sampler, config.seed, screened)
         began, seconds = search.clock(), search.seconds_for(rung)
-        # Unless the images are photos, one from scratch may beat the pretrained networks. The third trial finds out.
-        fewest = 4 if screened and not search.images.are_photos else 2
+        # The third trial sets a network from scratch against the pretrained ones, which on photos it seldom beats.
+        hurried = search.images.are_photos and plan.span < TWO_TRIALS_SECONDS
+        fewest = 4 if screened and not hurried else 2
         while (number := len(tasks)) < wanted:
             fixed = sum(task.candidate.proposed_by == "prior" for task in tasks)
             spent = search.clock() - began

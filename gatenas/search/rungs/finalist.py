@@ -118,6 +118,7 @@ def _row(search: Round, one: Entrant, is_baseline: bool, is_winner: bool) -> Fin
         winner=is_winner,
         eligible=_eligible(search, one.candidate),
         favourite=one.candidate.favourite,
+        error_factor=one.candidate.error_factor,
         fine_tuned=job.architecture.fine_tuned,
         capped=one.candidate.capped,
         values=values,

@@ -6,7 +6,6 @@ depths, taps and pairs of modules. The best few are scored again on more images,
 
 import random
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 from typing import Any, TypedDict
 
 import optuna
@@ -39,12 +38,6 @@ RESIZED_TRUNKS = 2
 CLOSE_LOSS = 1.1
 """A second trunk whose loss is within this factor of the first's is scored again, even if both then get few images."""
 QUICK_PENALTIES = (0.5,)
-LOSS_FACTORS = {"mobilenetv4_conv_small": 1.17, "mobilenetv3_small_100": 1.09}
-"""These trunks gain less from fine-tuning, so their probes' losses count for this much more.
-
-On held-out training images of the flowers, in colour and grey, two epochs left them 0.90 and 0.84 of a probe's loss,
-where MobileNetV3-large and EfficientNet-B0 were left 0.77.
-"""
 
 
 def run(search: Round, rung: Rung, entrants: list[Entrant]) -> list[Entrant]:
@@ -67,7 +60,7 @@ class _Screened(TypedDict):
 class _Scored:
     candidate: Candidate
     loss: float
-    """By which candidates are ranked: the row's, times `LOSS_FACTORS`."""
+    """By which candidates are ranked: the row's, times the candidate's `error_factor`."""
     row: ScreenRow
     probes: list[Probe]
 
@@ -243,8 +236,7 @@ class _Screen:
             val_accuracy=metric_of(answers, labels),
             val_metric=metric_of(answers, labels, metric),
         )
-        factor = fmean(LOSS_FACTORS.get(module.model_name.split(".")[0], 1) for module in spec.module_specs)
-        self.scored[candidate.identity] = _Scored(candidate, loss * factor, row, probes)
+        self.scored[candidate.identity] = _Scored(candidate, loss * candidate.error_factor, row, probes)
         return self.scored[candidate.identity]
 
     def _score_the_best(self) -> tuple[list[Candidate], Candidate | None]:
