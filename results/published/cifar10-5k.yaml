@@ -1,16 +1,16 @@
 # Found by: gatenas search cifar10-5k.npz --max-latency-ms 5 --time 3m
 # Seed 0, AMD EPYC (Zen 3), 2 threads, torch 2.14.1, 176 s, 4 trials.
-# Test accuracy 91.85% (95% confidence interval 90.56% to 92.97%), validation 92.60%.
-# 4,218,362 parameters, 107,271,192 MACs, 4.02 ms in ONNX Runtime on one thread.
+# Test accuracy 92.30% (95% confidence interval 91.04% to 93.39%), validation 92.20%.
+# 4,218,362 parameters, 111,208,320 MACs, 4.06 ms in ONNX Runtime on one thread.
 architecture:
   trunk: timm:mobilenetv3_large_100.ra_in1k
   attention: none
   modules: 1
   views: 1
-  image_size: 152
+  image_size: 160
   taps: true
 recipe:
-  epochs: 2.81
+  epochs: 3.83
   batch_size: 32
   optimizer: adamw
   lr: 0.0005

@@ -1,256 +1,259 @@
 # Found by: gatenas search flowers --max-size 300kB --max-ram 256kB --int8 --time 5m
-# Seed 0, AMD EPYC (Zen 3), 2 threads, torch 2.14.1, 246 s, 4 trials.
-# Test accuracy 86.44% (95% confidence interval 83.76% to 88.73%), validation 90.44%.
-# 194,861 parameters, 23,388,864 MACs, 0.86 ms in ONNX Runtime on one thread.
+# Seed 0, AMD EPYC (Zen 3), 2 threads, torch 2.14.1, 292 s, 4 trials.
+# Test accuracy 88.22% (95% confidence interval 85.68% to 90.36%), validation 90.78%.
+# 162,637 parameters, 11,254,176 MACs, 0.78 ms in ONNX Runtime on one thread.
 architecture:
-  trunk: timm:mobilenetv4_conv_small.e2400_r224_in1k
+  trunk: timm:mobilenetv3_large_100.ra_in1k
   attention: none
   modules: 1
   views: 1
-  image_size: 112
+  image_size: 80
   taps: true
+  head_conv: false
   layout:
-    removed: []
+    removed:
+    - branches.0.trunks.0.2.0.0.se
+    - branches.0.trunks.0.3.0.2
     widths:
       branches.0.feature_mean:
-      - 440
+      - 304
       branches.0.feature_std:
-      - 440
-      branches.0.trunks.0.2.0.0.conv:
-      - 32
-      - 88
-      - 1
-      branches.0.trunks.0.2.0.0.bn1:
-      - 88
-      branches.0.trunks.0.2.0.1.conv:
-      - 88
+      - 304
+      branches.0.trunks.0.2.0.1.conv_pw:
+      - 40
       - 64
       - 1
-      branches.0.trunks.0.3.0.0.pw_exp.conv:
+      branches.0.trunks.0.2.0.1.bn1:
       - 64
-      - 112
+      branches.0.trunks.0.2.0.1.conv_dw:
+      - 64
+      - 64
+      - 64
+      branches.0.trunks.0.2.0.1.bn2:
+      - 64
+      branches.0.trunks.0.2.0.1.se.conv_reduce:
+      - 64
+      - 16
       - 1
-      branches.0.trunks.0.3.0.0.pw_exp.bn:
-      - 112
-      branches.0.trunks.0.3.0.0.dw_mid.conv:
-      - 112
-      - 112
-      - 112
-      branches.0.trunks.0.3.0.0.dw_mid.bn:
-      - 112
-      branches.0.trunks.0.3.0.0.pw_proj.conv:
-      - 112
-      - 96
+      branches.0.trunks.0.2.0.1.se.conv_expand:
+      - 16
+      - 64
       - 1
-      branches.0.trunks.0.3.0.1.pw_exp.conv:
-      - 96
-      - 32
-      - 1
-      branches.0.trunks.0.3.0.1.pw_exp.bn:
-      - 32
-      branches.0.trunks.0.3.0.1.dw_mid.conv:
-      - 32
-      - 32
-      - 32
-      branches.0.trunks.0.3.0.1.dw_mid.bn:
-      - 32
-      branches.0.trunks.0.3.0.1.pw_proj.conv:
-      - 32
-      - 96
-      - 1
-      branches.0.trunks.0.3.0.2.pw_exp.conv:
-      - 96
-      - 32
-      - 1
-      branches.0.trunks.0.3.0.2.pw_exp.bn:
-      - 32
-      branches.0.trunks.0.3.0.2.dw_mid.conv:
-      - 32
-      - 32
-      - 32
-      branches.0.trunks.0.3.0.2.dw_mid.bn:
-      - 32
-      branches.0.trunks.0.3.0.2.pw_proj.conv:
-      - 32
-      - 96
-      - 1
-      branches.0.trunks.0.3.0.3.pw_exp.conv:
-      - 96
+      branches.0.trunks.0.2.0.1.conv_pwl:
+      - 64
       - 40
       - 1
-      branches.0.trunks.0.3.0.3.pw_exp.bn:
+      branches.0.trunks.0.2.0.2.conv_pw:
       - 40
-      branches.0.trunks.0.3.0.3.dw_mid.conv:
-      - 40
-      - 40
-      - 40
-      branches.0.trunks.0.3.0.3.dw_mid.bn:
-      - 40
-      branches.0.trunks.0.3.0.3.pw_proj.conv:
-      - 40
-      - 96
-      - 1
-      branches.0.trunks.0.3.0.4.pw_exp.conv:
-      - 96
       - 48
       - 1
-      branches.0.trunks.0.3.0.4.pw_exp.bn:
+      branches.0.trunks.0.2.0.2.bn1:
       - 48
-      branches.0.trunks.0.3.0.4.dw_mid.conv:
+      branches.0.trunks.0.2.0.2.conv_dw:
       - 48
       - 48
       - 48
-      branches.0.trunks.0.3.0.4.dw_mid.bn:
+      branches.0.trunks.0.2.0.2.bn2:
       - 48
-      branches.0.trunks.0.3.0.4.pw_proj.conv:
+      branches.0.trunks.0.2.0.2.se.conv_reduce:
       - 48
-      - 96
+      - 16
       - 1
-      branches.0.trunks.0.3.0.5.pw_exp.conv:
-      - 96
+      branches.0.trunks.0.2.0.2.se.conv_expand:
+      - 16
+      - 48
+      - 1
+      branches.0.trunks.0.2.0.2.conv_pwl:
+      - 48
+      - 40
+      - 1
+      branches.0.trunks.0.3.0.0.conv_pw:
+      - 40
+      - 152
+      - 1
+      branches.0.trunks.0.3.0.0.bn1:
+      - 152
+      branches.0.trunks.0.3.0.0.conv_dw:
+      - 152
+      - 152
+      - 152
+      branches.0.trunks.0.3.0.0.bn2:
+      - 152
+      branches.0.trunks.0.3.0.0.conv_pwl:
+      - 152
+      - 80
+      - 1
+      branches.0.trunks.0.3.0.1.conv_pw:
+      - 80
+      - 16
+      - 1
+      branches.0.trunks.0.3.0.1.bn1:
+      - 16
+      branches.0.trunks.0.3.0.1.conv_dw:
+      - 16
+      - 16
+      - 16
+      branches.0.trunks.0.3.0.1.bn2:
+      - 16
+      branches.0.trunks.0.3.0.1.conv_pwl:
+      - 16
+      - 80
+      - 1
+      branches.0.trunks.0.3.0.3.conv_pw:
+      - 80
+      - 8
+      - 1
+      branches.0.trunks.0.3.0.3.bn1:
+      - 8
+      branches.0.trunks.0.3.0.3.conv_dw:
+      - 8
+      - 8
+      - 8
+      branches.0.trunks.0.3.0.3.bn2:
+      - 8
+      branches.0.trunks.0.3.0.3.conv_pwl:
+      - 8
+      - 80
+      - 1
+      branches.0.trunks.0.3.1.0.conv_pw:
+      - 80
+      - 184
+      - 1
+      branches.0.trunks.0.3.1.0.bn1:
+      - 184
+      branches.0.trunks.0.3.1.0.conv_dw:
+      - 184
+      - 184
+      - 184
+      branches.0.trunks.0.3.1.0.bn2:
+      - 184
+      branches.0.trunks.0.3.1.0.se.conv_reduce:
+      - 184
+      - 24
+      - 1
+      branches.0.trunks.0.3.1.0.se.conv_expand:
+      - 24
+      - 184
+      - 1
+      branches.0.trunks.0.3.1.0.conv_pwl:
+      - 184
+      - 104
+      - 1
+      branches.0.trunks.0.3.1.0.bn3:
+      - 104
+      branches.0.trunks.0.3.1.1.conv_pw:
+      - 104
       - 56
       - 1
-      branches.0.trunks.0.3.0.5.pw_exp.bn:
+      branches.0.trunks.0.3.1.1.bn1:
       - 56
-      branches.0.trunks.0.3.0.5.pw_proj.conv:
+      branches.0.trunks.0.3.1.1.conv_dw:
       - 56
-      - 96
-      - 1
-      branches.0.trunks.0.4.0.0.pw_exp.conv:
-      - 96
-      - 120
-      - 1
-      branches.0.trunks.0.4.0.0.pw_exp.bn:
-      - 120
-      branches.0.trunks.0.4.0.0.dw_mid.conv:
-      - 120
-      - 120
-      - 120
-      branches.0.trunks.0.4.0.0.dw_mid.bn:
-      - 120
-      branches.0.trunks.0.4.0.0.pw_proj.conv:
-      - 120
-      - 96
-      - 1
-      branches.0.trunks.0.4.0.0.pw_proj.bn:
-      - 96
-      branches.0.trunks.0.4.0.1.dw_start.conv:
-      - 96
-      - 96
-      - 96
-      branches.0.trunks.0.4.0.1.dw_start.bn:
-      - 96
-      branches.0.trunks.0.4.0.1.pw_exp.conv:
-      - 96
-      - 32
-      - 1
-      branches.0.trunks.0.4.0.1.pw_exp.bn:
-      - 32
-      branches.0.trunks.0.4.0.1.dw_mid.conv:
-      - 32
-      - 32
-      - 32
-      branches.0.trunks.0.4.0.1.dw_mid.bn:
-      - 32
-      branches.0.trunks.0.4.0.1.pw_proj.conv:
-      - 32
-      - 96
-      - 1
-      branches.0.trunks.0.4.0.1.pw_proj.bn:
-      - 96
-      branches.0.trunks.0.4.0.2.pw_exp.conv:
-      - 96
-      - 40
-      - 1
-      branches.0.trunks.0.4.0.2.pw_exp.bn:
-      - 40
-      branches.0.trunks.0.4.0.2.dw_mid.conv:
-      - 40
-      - 40
-      - 40
-      branches.0.trunks.0.4.0.2.dw_mid.bn:
-      - 40
-      branches.0.trunks.0.4.0.2.pw_proj.conv:
-      - 40
-      - 96
-      - 1
-      branches.0.trunks.0.4.0.2.pw_proj.bn:
-      - 96
-      branches.0.trunks.0.4.0.3.pw_exp.conv:
-      - 96
+      - 56
+      - 56
+      branches.0.trunks.0.3.1.1.bn2:
+      - 56
+      branches.0.trunks.0.3.1.1.se.conv_reduce:
+      - 56
       - 24
       - 1
-      branches.0.trunks.0.4.0.3.pw_exp.bn:
+      branches.0.trunks.0.3.1.1.se.conv_expand:
       - 24
-      branches.0.trunks.0.4.0.3.dw_mid.conv:
+      - 56
+      - 1
+      branches.0.trunks.0.3.1.1.conv_pwl:
+      - 56
+      - 104
+      - 1
+      branches.0.trunks.0.3.1.1.bn3:
+      - 104
+      branches.0.trunks.0.4.0.0.conv_pw:
+      - 104
+      - 112
+      - 1
+      branches.0.trunks.0.4.0.0.bn1:
+      - 112
+      branches.0.trunks.0.4.0.0.conv_dw:
+      - 112
+      - 112
+      - 112
+      branches.0.trunks.0.4.0.0.bn2:
+      - 112
+      branches.0.trunks.0.4.0.0.se.conv_reduce:
+      - 112
       - 24
+      - 1
+      branches.0.trunks.0.4.0.0.se.conv_expand:
       - 24
-      - 24
-      branches.0.trunks.0.4.0.3.dw_mid.bn:
-      - 24
-      branches.0.trunks.0.4.0.3.pw_proj.conv:
-      - 24
-      - 96
+      - 112
       - 1
-      branches.0.trunks.0.4.0.3.pw_proj.bn:
-      - 96
-      branches.0.trunks.0.4.0.4.pw_exp.conv:
-      - 96
-      - 40
-      - 1
-      branches.0.trunks.0.4.0.4.pw_exp.bn:
-      - 40
-      branches.0.trunks.0.4.0.4.dw_mid.conv:
-      - 40
-      - 40
-      - 40
-      branches.0.trunks.0.4.0.4.dw_mid.bn:
-      - 40
-      branches.0.trunks.0.4.0.4.pw_proj.conv:
-      - 40
-      - 96
-      - 1
-      branches.0.trunks.0.4.0.4.pw_proj.bn:
-      - 96
-      branches.0.trunks.0.4.0.5.pw_exp.conv:
-      - 96
-      - 40
-      - 1
-      branches.0.trunks.0.4.0.5.pw_exp.bn:
-      - 40
-      branches.0.trunks.0.4.0.5.dw_mid.conv:
-      - 40
-      - 40
-      - 40
-      branches.0.trunks.0.4.0.5.dw_mid.bn:
-      - 40
-      branches.0.trunks.0.4.0.5.pw_proj.conv:
-      - 40
-      - 96
-      - 1
-      branches.0.trunks.0.4.0.5.pw_proj.bn:
-      - 96
-      branches.0.trunks.0.5.0.0.conv:
-      - 96
-      - 72
-      - 1
-      branches.0.trunks.0.5.0.0.bn1:
-      - 72
-      branches.0.trunks.0.5.2:
-      - 72
+      branches.0.trunks.0.4.0.0.conv_pwl:
+      - 112
       - 120
       - 1
-      branches.0.trunks.0.5.3:
+      branches.0.trunks.0.4.0.0.bn3:
+      - 120
+      branches.0.trunks.0.4.0.1.conv_pw:
+      - 120
+      - 16
+      - 1
+      branches.0.trunks.0.4.0.1.bn1:
+      - 16
+      branches.0.trunks.0.4.0.1.conv_dw:
+      - 16
+      - 16
+      - 16
+      branches.0.trunks.0.4.0.1.bn2:
+      - 16
+      branches.0.trunks.0.4.0.1.se.conv_reduce:
+      - 16
+      - 8
+      - 1
+      branches.0.trunks.0.4.0.1.se.conv_expand:
+      - 8
+      - 16
+      - 1
+      branches.0.trunks.0.4.0.1.conv_pwl:
+      - 16
+      - 120
+      - 1
+      branches.0.trunks.0.4.0.1.bn3:
+      - 120
+      branches.0.trunks.0.4.0.2.conv_pw:
+      - 120
+      - 16
+      - 1
+      branches.0.trunks.0.4.0.2.bn1:
+      - 16
+      branches.0.trunks.0.4.0.2.conv_dw:
+      - 16
+      - 16
+      - 16
+      branches.0.trunks.0.4.0.2.bn2:
+      - 16
+      branches.0.trunks.0.4.0.2.se.conv_reduce:
+      - 16
+      - 8
+      - 1
+      branches.0.trunks.0.4.0.2.se.conv_expand:
+      - 8
+      - 16
+      - 1
+      branches.0.trunks.0.4.0.2.conv_pwl:
+      - 16
+      - 120
+      - 1
+      branches.0.trunks.0.4.0.2.bn3:
       - 120
       branches.0.head:
-      - 440
+      - 304
       - 5
 recipe:
-  epochs: 17.3
-  batch_size: 64
+  epochs: 33.7
+  batch_size: 128
   optimizer: adamw
-  lr: 0.00039
-  new_layer_lr_scale: 2.6
+  lr: 0.0017
+  new_layer_lr_scale: 1.0
   momentum: 0.9
   weight_decay: 0.0005
   schedule: linear

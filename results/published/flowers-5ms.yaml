@@ -1,7 +1,7 @@
 # Found by: gatenas search flowers --max-latency-ms 5 --time 2m
-# Seed 0, AMD EPYC (Zen 3), 2 threads, torch 2.14.1, 116 s, 4 trials.
-# Test accuracy 93.97% (95% confidence interval 92.01% to 95.48%), validation 93.52%.
-# 4,210,197 parameters, 119,537,088 MACs, 4.84 ms in ONNX Runtime on one thread.
+# Seed 0, AMD EPYC (Zen 3), 2 threads, torch 2.14.1, 117 s, 4 trials.
+# Test accuracy 92.33% (95% confidence interval 90.17% to 94.05%), validation 92.49%.
+# 4,210,197 parameters, 119,537,088 MACs, 4.00 ms in ONNX Runtime on one thread.
 architecture:
   trunk: timm:mobilenetv3_large_100.ra_in1k
   attention: none
@@ -10,7 +10,7 @@ architecture:
   image_size: 160
   taps: true
 recipe:
-  epochs: 2.09
+  epochs: 3.29
   batch_size: 32
   optimizer: adamw
   lr: 0.0005
