@@ -40,7 +40,7 @@ LENGTH_EXPONENT = 0.4
 FEWEST_SCRATCH_EPOCHS = 7
 """With less work than those epochs, the run shortens to this before the network shrinks under the reference. Chosen."""
 FINE_TUNING_EPOCHS, FINE_TUNING_IMAGES = 2, 4000
-"""A fine-tune must afford this many passes over this many images. On flowers, two at 160 px beat more at 128."""
+"""A fine-tune must afford this many passes over this many images. On flowers, the second gained 1.7 points."""
 FINE_TUNING_WORK = 3.2e8
 """What MobileNetV3-large at 160 px, a usual winner, was timed to cost on a CPU."""
 
@@ -49,7 +49,7 @@ FINE_TUNING_WORK = 3.2e8
 SCREEN_SHARE, SCREEN_SPAN, SCREEN_EXPONENT = 0.3, 100, 0.4
 """The screen takes 30% of up to 100 s, and beyond that 0.3 * (100 / seconds)**0.4, since more images add little."""
 LEAST_SCREEN_SHARE = 0.12
-"""It gives way, down to this, until the final training can afford a usual fine-tune. That gains more than a choice."""
+"""It gives way, down to this, until the final training can afford a usual fine-tune."""
 CUT_SHARE, CUT_IMAGES = 0.18, 2000
 """Pruning a trunk to a tenth takes as long as training it on so many images (1,500 to 2,800 on a CPU).
 
