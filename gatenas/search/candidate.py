@@ -64,7 +64,7 @@ class Candidate:
     def error_factor(self) -> float:
         """What its errors before the final training count for, beside those of other networks."""
         modules = self.architecture.module_specs
-        return fmean(c.ERROR_FACTORS.get(one.model_name.split(".")[0], 1) if one.fine_tuned else 1 for one in modules)
+        return fmean(c.ERROR_FACTORS.get(one.untagged_name, 1) if one.fine_tuned else 1 for one in modules)
 
     @property
     def largest(self) -> Architecture:

@@ -18,7 +18,8 @@ def suits(spec: Architecture, recipe: Recipe) -> bool:
     """
     return bool(recipe.freeze and recipe.pixels == "standard" and not spec.layout) and all(
         module.fine_tuned
-        and module.trunk.split(".")[0] in {f"timm:{name}" for name in defaults.TRUNK_RATES}
+        and module.trunk.startswith("timm:")
+        and module.untagged_name in defaults.TRUNK_RATES
         and module.views == 1
         and module.attention != "vea"
         for module in spec.module_specs

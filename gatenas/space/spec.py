@@ -163,6 +163,11 @@ class Architecture(Schema):
         return kind_of(self.trunk) or KINDS["own"]
 
     @property
+    def untagged_name(self) -> str:
+        """`model_name` without the tag that names its weights."""
+        return self.model_name.split(".")[0]
+
+    @property
     def model_name(self) -> str:
         """The trunk without the name of its library."""
         return self.trunk.split(":", 1)[-1]
@@ -260,7 +265,7 @@ class Architecture(Schema):
         keys = self.to_dict()
         block = self.attention + (f"-{self.structure}{keys.get('groups', '')}" if self.placed else "")
         parts = [
-            self.model_name.split(".")[0],
+            self.untagged_name,
             self.from_scratch and f"w{self.stage_widths[0]} d{max(self.stage_depths)}",
             self.stages and f"s{self.stages}",
             keys.get("head_conv") is False and "no-head-conv",

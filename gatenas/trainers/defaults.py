@@ -94,9 +94,7 @@ def economical(
     if architecture.fine_tuned:  # a probe's head holds only while BatchNorm keeps its pretrained statistics
         wanted["freeze"] = _frozen_stages(architecture)
         rates = {} if recipe.optimizer == "sgd" else TRUNK_RATES
-        peak = peak or min(
-            rates.get(module.model_name.split(".")[0], resolved.lr) for module in architecture.module_specs
-        )
+        peak = peak or min(rates.get(module.untagged_name, resolved.lr) for module in architecture.module_specs)
         wanted["lr"] = float(f"{peak * min(1, steps / FULL_RATE_STEPS):.2g}")
         wanted["new_layer_lr_scale"] = round(max(1, PROBE_HEAD_RATE / (recipe.lr or peak)), 1)
     if architecture.modules > 1 and (recipe.sparsity or recipe.keep):

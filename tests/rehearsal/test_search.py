@@ -44,6 +44,8 @@ def test_pretrained_trunks_are_screened_on_a_pretend_gpu(
     assert graphs.replays > 0 and run.screened > 1 and run.pretrained
     assert {row["state"] for row in run.jobs} == {"complete"}
     if "max_params" in limit:
-        assert run.removed["channels"] > 0 and run.best["params"] <= 40_000
+        pruned = [row for row in run.jobs if row["architecture"].get("layout")]  # the baseline may tie with it, and win
+        assert {"explore", "finalist"} <= {row["phase"] for row in pruned}
+        assert all(row["params"] <= 40_000 for row in (*pruned, run.best))
     else:
         assert any(isinstance(row["architecture"]["modules"], list) for row in run.screen)
