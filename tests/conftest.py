@@ -73,8 +73,11 @@ def timm_weights(tmp_path_factory):
     import timm
     import torch
 
+    from gatenas.accel.device import seeded
+
     @cache
     @torch.no_grad()
+    @seeded(0)
     def save(name):
         path = tmp_path_factory.mktemp("timm") / f"{name}.safetensors"
         model = timm.create_model(name)
